@@ -170,6 +170,7 @@ pub(crate) struct Glimpse {
 pub(crate) async fn glimpse<K: Kind>(request: &Request<K>) -> Option<Glimpse> {
     let found = lookup::find(request, Reach::Glimpse).await.copy?;
     let (tier, copy) = request.config.store.glimpse(found.key()).await?;
-    let tags = copy.scopes.iter().filter(|scope| !request.scopes().contains(scope)).copied().collect();
+    let is_tag = |scope: &Scope| *scope != Scope::MADE_FROM_VALUES && !request.scopes().contains(scope);
+    let tags = copy.scopes.iter().copied().filter(is_tag).collect();
     Some(Glimpse { served: served_by(&copy), tier, copy, tags })
 }

@@ -205,6 +205,7 @@ impl<K: Kind> Completion<K> {
             self.share(&metadata, &entry, None, Some(reason), self.copy().is_some());
             return self.keep_nothing(metadata.status.is_definite(), reason).await;
         }
+        self.fill.note_copy(&entry);
         // Store before the flight ends: a request arriving between the two would start a second fill.
         let Fill { request, fence, variant, .. } = &mut *self.fill;
         let store = &request.config.store;
@@ -327,6 +328,7 @@ impl<K: Kind> Completion<K> {
             Stop::Failed(reason) => return (self.fail(reason), K::failed(reason, None)),
             Stop::Collapsed(collapsed) => (Served::Collapsed, collapsed.1, collapsed.0),
             Stop::Found(entry, since) => {
+                self.fill.note_copy(&entry);
                 let response = K::stored(Entry::clone(&entry));
                 let (status, vary) = (K::status(&response), entry.vary());
                 let vary = if *entry.key() == self.fill.variant.key { self.fill.variant.vary.clone() } else { vary };

@@ -267,6 +267,11 @@ impl<K: Kind> Fill<K> {
         if lends_all { self.origin_nesting.clone() } else { self.origin_nesting.holding(&self.permits) }
     }
 
+    /// Tells the fill that its caller is inside of that the answer is this stored copy.
+    pub(super) fn note_copy(&self, copy: &Entry) {
+        self.nesting.note_copy(&self.request.purges, copy.scopes(), &copy.life);
+    }
+
     fn hit_for_miss(&self) -> Option<Reason> {
         self.leader.as_ref()?.hit_for_miss
     }

@@ -19,11 +19,11 @@ use std::sync::Arc;
 
 pub(crate) use check::{Check, DryRun, Glimpse, glimpse, verify_hit};
 pub(crate) use completion::{Completion, Metadata};
-pub(crate) use dependencies::Dependencies;
+pub(crate) use dependencies::Dependency;
 pub(crate) use flights::Coalescer;
 pub(crate) use kind::{Answer, Kind, Origin, Status};
 pub(crate) use lookup::hit;
-pub(crate) use nesting::Nesting;
+pub(crate) use nesting::{Carried, Nesting};
 pub(crate) use refresh::Refreshes;
 pub(crate) use request::{Config, Go, Purpose, Request, Step};
 
@@ -84,6 +84,7 @@ pub(crate) async fn bypass<K: Kind, O: Origin<K>>(
 
 fn answer_with<K: Kind, E>(request: &Request<K>, copy: Entry, served: Served) -> Answer<K, E> {
     let outcome = Outcome::new(served);
+    request.nesting.note_copy(&request.purges, copy.scopes(), &copy.life);
     request.config.observer.request(outcome, copy.key());
     Answer { outcome, result: Ok(K::stored(copy)) }
 }

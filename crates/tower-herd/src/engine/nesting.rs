@@ -1,13 +1,14 @@
 //! The fills that the running code is inside of, so that a handler can call a cached route or read a cached value.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use foldhash::HashSet;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::task::futures::TaskLocalFuture;
 
-use super::Dependencies;
-use crate::backend::{CacheKey, PurgeLog};
+use super::dependencies::{Dependencies, Dependency};
+use crate::backend::{CacheKey, Life, PurgeLog, Scope};
 use crate::limit::{Loan, Permit};
 
 tokio::task_local!(static NESTING: Nesting);
@@ -25,6 +26,61 @@ struct Innermost {
     /// Its own, and those of the fills further out.
     keys: SmallVec<[CacheKey; 1]>,
     dependencies: Mutex<Dependencies>,
+    /// The fills that are made from its result, and so from all that it reads.
+    readers: Mutex<Readers>,
+}
+
+type Readers = SmallVec<[Weak<Innermost>; 1]>;
+
+impl Innermost {
+    fn add(&self, dependency: Dependency<'_>) {
+        let mut due = self.add_to_own(dependency);
+        // Two streams can each read the other.
+        let mut told = HashSet::default();
+        while let Some(reader) = due.pop() {
+            if let Some(reader) = reader.upgrade().filter(|reader| told.insert(Arc::as_ptr(reader))) {
+                due.extend(reader.add_to_own(dependency));
+            }
+        }
+    }
+
+    fn add_to_own(&self, dependency: Dependency<'_>) -> Readers {
+        self.dependencies.lock().add(dependency);
+        self.readers.lock().clone()
+    }
+}
+
+/// A nesting that has been carried to another task. It keeps nothing alive, and lapses with its fill and permits.
+#[derive(Clone, Default)]
+pub(crate) struct Carried {
+    fill: Weak<Innermost>,
+    loans: SmallVec<[Loan; 1]>,
+}
+
+impl Carried {
+    /// The nesting of the running code, or else this one.
+    #[inline]
+    pub(crate) fn renewed(&self) -> Self {
+        let carry = |nesting: &Nesting| Self {
+            fill: nesting.fill.as_ref().map_or_else(|| self.fill.clone(), Arc::downgrade),
+            loans: nesting.loans.clone(),
+        };
+        NESTING.try_with(carry).unwrap_or_else(|_| self.clone())
+    }
+
+    /// [`renewed`](Self::renewed), to run in.
+    pub(crate) fn resume(&self) -> Nesting {
+        let Self { fill, loans } = self.renewed();
+        Nesting { fill: fill.upgrade(), loans }
+    }
+
+    /// Tells the fill of [`resume`](Self::resume), if there is one, what it has read.
+    #[inline]
+    pub(crate) fn note(&self, log: &PurgeLog, scopes: &[Scope], life: impl FnOnce() -> Life) {
+        if let Some(fill) = Nesting::current_fill().or_else(|| self.fill.upgrade()) {
+            fill.add(Dependency::new(log, scopes, Some(&life())));
+        }
+    }
 }
 
 impl Nesting {
@@ -33,10 +89,22 @@ impl Nesting {
         NESTING.try_with(Self::clone).unwrap_or_default()
     }
 
+    #[inline]
+    fn current_fill() -> Option<Arc<Innermost>> {
+        NESTING.try_with(|nesting| nesting.fill.clone()).ok()?
+    }
+
+    /// Whether the running code is inside a fill.
+    #[inline]
+    pub(crate) fn is_in_fill() -> bool {
+        NESTING.try_with(|nesting| nesting.fill.is_some()) == Ok(true)
+    }
+
     /// The nesting of the code that fills `key`, under the purges of `log`.
     pub(super) fn filling(&self, key: &CacheKey, log: &PurgeLog, permits: &[Arc<Permit>]) -> Self {
         let keys = self.keys().iter().chain([key]).cloned().collect();
-        let fill = Innermost { keys, dependencies: Mutex::new(Dependencies::under(log)) };
+        let readers = Mutex::new(self.fill.iter().map(Arc::downgrade).collect());
+        let fill = Innermost { keys, dependencies: Mutex::new(Dependencies::under(log)), readers };
         Self { fill: Some(Arc::new(fill)), loans: self.loans_with(permits) }
     }
 
@@ -79,9 +147,23 @@ impl Nesting {
         Some(&self.fill.as_ref()?.dependencies)
     }
 
-    /// Lets `note` add to the dependencies of the fill that the running code is inside of, if there is one.
-    #[inline]
-    pub(crate) fn note_dependency(note: impl FnOnce(&mut Dependencies)) {
-        let _ = NESTING.try_with(|nesting| nesting.dependencies().map(|dependencies| note(&mut dependencies.lock())));
+    /// Tells the innermost fill, if there is one, what it has read.
+    pub(crate) fn note(&self, dependency: Dependency<'_>) {
+        self.fill.iter().for_each(|fill| fill.add(dependency));
+    }
+
+    /// [`note`](Self::note), for a stored copy. It counts if it was made from values.
+    pub(crate) fn note_copy(&self, log: &PurgeLog, scopes: &[Scope], life: &Life) {
+        if self.fill.is_some() && scopes.contains(&Scope::MADE_FROM_VALUES) {
+            self.note(Dependency::new(log, scopes, Some(life)));
+        }
+    }
+
+    /// [`note`](Self::note), for all that the fill of `other` has read and will read.
+    pub(super) fn note_fill(&self, other: &Self) {
+        let Some((reader, fill)) = self.fill.as_ref().zip(other.fill.as_ref()) else { return };
+        fill.readers.lock().push(Arc::downgrade(reader));
+        let read = fill.dependencies.lock().clone();
+        read.hand_on(|dependency| reader.add(dependency));
     }
 }

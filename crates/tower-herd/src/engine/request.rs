@@ -165,9 +165,14 @@ struct Inbox<K: Kind> {
 impl<K: Kind> Request<K> {
     /// A request that arrives now. It fails if no fill can run, or its caller is filling this very key.
     #[inline]
-    pub(crate) fn new(config: Arc<Config<K>>, kind: K, key: CacheKey, purges: PurgeLog) -> Result<Self, Reason> {
+    pub(crate) fn new(
+        config: Arc<Config<K>>,
+        kind: K,
+        key: CacheKey,
+        purges: PurgeLog,
+        nesting: Nesting,
+    ) -> Result<Self, Reason> {
         task::check_runtime()?;
-        let nesting = Nesting::current();
         if nesting.keys().contains(&key) {
             return Err(Reason::Recursive);
         }

@@ -133,7 +133,13 @@ impl<K: Kind> Wait<'_, K> {
             false => K::shared(entry, shared.stream.as_ref()),
         });
         match (response, variant) {
-            (Some(Some(response)), _) => Next::Answer((response, shared.unstored)),
+            (Some(Some(response)), _) => {
+                self.fill.nesting.note_fill(&shared.nesting);
+                if shared.unstored.is_none() {
+                    self.fill.note_copy(entry);
+                }
+                Next::Answer((response, shared.unstored))
+            }
             _ if failure.is_some() => fail(Reason::Status, failure.cloned()),
             (None, Some(variant)) if self.variant_moves < MAX_VARIANT_MOVES => {
                 self.variant_moves += 1;

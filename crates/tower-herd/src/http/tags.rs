@@ -2,9 +2,7 @@
 
 use http::response::Parts;
 
-use crate::purge::{Scope, Scopes, named_tag};
-
-const MAX_TAGS: usize = 1024;
+use crate::purge::{MAX_TAGS, Scope, Scopes, named_tag};
 
 /// A response extension with the tags by which [`Purge::tag`](crate::Purge::tag) finds the response.
 ///

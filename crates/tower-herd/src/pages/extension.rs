@@ -10,7 +10,7 @@ use tower::util::Oneshot;
 use super::page::plain_failure;
 use super::{FutureOf, HttpService, Page, PageConfig, PageRequest, ResponseFuture, ranges};
 use crate::backend::{CacheKey, KeyBuf, Keyed, Label, PurgeLog};
-use crate::engine::Go;
+use crate::engine::{Go, Nesting};
 use crate::http::body::ResponseBody;
 use crate::key::{Asked, KeyPolicy, is_routed_from};
 use crate::observe::{Observer, Reason};
@@ -56,7 +56,7 @@ impl Extension {
     pub(super) fn request(&self, config: Arc<PageConfig>, key: &CacheKey, head: &Parts) -> Result<PageRequest, Reason> {
         let page = Page::new(Arc::clone(&self.policy), self.fill.clone(), head)?;
         let purges = self.purges.as_ref().unwrap_or(config.store.log()).clone();
-        PageRequest::new(config, page, key.clone(), purges)
+        PageRequest::new(config, page, key.clone(), purges, Nesting::current())
     }
 
     /// The fill that a cache has sent inward as this very request. A handler may copy its extensions
@@ -75,14 +75,6 @@ impl Extension {
         }
         for outer in std::iter::successors(Some(fill), |fill| fill.kind.enclosing.as_ref()) {
             outer.forbid_sharing(Reason::LayerOrder);
-        }
-        if fill.config.rules.misorder_logged.is_first() {
-            tracing::error!(
-                layer = fill.config.observer.name(),
-                "a key layer or a store is inside another cache layer, so the outer one caches nothing. From the outside in, \
-                 the order is CacheKeyLayer, StaleWhileRevalidateLayer, CoalesceLayer, JitterTtlLayer, FillConcurrencyLayer, \
-                 and a route takes one CacheLayer"
-            );
         }
     }
 }

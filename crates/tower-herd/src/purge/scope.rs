@@ -8,6 +8,9 @@ use smallvec::SmallVec;
 /// Prefixes deeper than this are not recorded, so one long path cannot make thousands of scopes.
 pub(crate) const MAX_PREFIX_DEPTH: usize = 32;
 
+/// The most tags that a result may have, and the most scopes that it may take from the values that it reads.
+pub(crate) const MAX_TAGS: usize = 1024;
+
 pub(crate) type Scopes = SmallVec<[Scope; 8]>;
 
 /// What a purge does to the copies that it covers.
@@ -29,6 +32,9 @@ pub struct Scope(u64);
 impl Scope {
     /// The scope of every entry.
     pub const ALL: Self = Self(0);
+
+    /// Nothing purges it. It tells a fill that reads such an entry to take on the entry's scopes and life.
+    pub(crate) const MADE_FROM_VALUES: Self = Self(1);
 
     /// The scope as a number, for a backend to store.
     #[must_use]

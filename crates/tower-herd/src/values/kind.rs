@@ -13,9 +13,7 @@ use crate::BoxError;
 use crate::backend::{CacheKey, Cacheability, Entry, Life, Lifetime, Object, Scope, Vary};
 use crate::engine::{Completion, Kind, Metadata, Origin, Request, Status};
 use crate::observe::{Outcome, Reason};
-use crate::purge::{Position, Scopes};
-
-const MAX_TAGS: usize = 1024;
+use crate::purge::{MAX_TAGS, Position, Scopes};
 
 /// A request for a value. Its key says all that there is to it.
 pub(crate) struct Value;

@@ -31,7 +31,7 @@ use crate::backend::{CacheKey, KeyBuf, Label, Object, Scope, Store};
 use crate::clock::Moment;
 use crate::config::{self, checked_setter};
 use crate::control::{Control, Handle, Purge, PurgeError, Warm};
-use crate::engine::{self, Answer, Config, Nesting, Purpose};
+use crate::engine::{self, Answer, Carried, Config, Dependency, Purpose};
 use crate::key::{self, KeyPart};
 use crate::observe::{Outcome, Reason};
 use crate::purge::{Scopes, named_tag, note_name};
@@ -49,7 +49,8 @@ type Encoder<V> = fn(&V) -> Result<Bytes, BoxError>;
 ///
 /// A value has what a page has: one fill for all who ask at once, a stale copy during a refresh or a
 /// failure, jitter, the herd's fill limit and its purges. A page or a value whose fill reads it is
-/// purged with it, and does not outlive it.
+/// purged with it, and does not outlive it. A clone that a fill makes reads for that fill in any task,
+/// so give such a clone to a task that you spawn.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -65,7 +66,7 @@ type Encoder<V> = fn(&V) -> Result<Bytes, BoxError>;
 /// products.purge(42).await?;
 /// # Ok(()) }
 /// ```
-pub struct Values<K, V>(Arc<Settings<K, V>>);
+pub struct Values<K, V>(Arc<Settings<K, V>>, Carried);
 
 struct Settings<K, V> {
     config: Arc<Config<Value>>,
@@ -90,7 +91,7 @@ impl<K: KeyPart + Send + 'static, V: Send + Sync + 'static> Values<K, V> {
         let settings =
             Settings { config, control, name, salt: [0; 16], tags: None, size: None, codec: None, equal: None, herd };
         // Two types under one name must not be taken for each other.
-        Self(Arc::new(settings)).salt(type_name::<V>())
+        Self(Arc::new(settings), Carried::default()).salt(type_name::<V>())
     }
 
     fn settings_mut(&mut self) -> &mut Settings<K, V> {
@@ -252,9 +253,7 @@ impl<K: KeyPart + Send + 'static, V: Send + Sync + 'static> Values<K, V> {
         if let Some(sample) = sample {
             sample.count(Outcome::HIT, buffer.as_bytes(), Vec::new());
         }
-        Nesting::note_dependency(|dependencies| {
-            dependencies.add(config.store.log(), slot.scopes(), Some(&slot.life()))
-        });
+        self.1.note(config.store.log(), slot.scopes(), || slot.life());
         Some(value)
     }
 
@@ -289,11 +288,11 @@ impl<K: KeyPart + Send + 'static, V: Send + Sync + 'static> Values<K, V> {
         E: Into<BoxError>,
     {
         let Settings { config, control, name, equal, .. } = &*self.0;
-        let log = config.store.log();
+        let (log, nesting) = (config.store.log(), self.1.resume());
         control.register();
         let (cache_key, too_long) = self.key_of(&key);
         // A page that gives up on the value, or does without it, is still to be made again when it changes.
-        Nesting::note_dependency(|dependencies| dependencies.add(log, &cache_key.scopes(), None));
+        nesting.note(Dependency::new(log, &cache_key.scopes(), None));
         let settings = Arc::clone(&self.0);
         let function = Function(Box::pin(async move {
             let value = fill().await.map_err(Into::into);
@@ -305,6 +304,7 @@ impl<K: KeyPart + Send + 'static, V: Send + Sync + 'static> Values<K, V> {
             Value,
             cache_key.clone(),
             log.clone(),
+            nesting.clone(),
         );
         let Answer { outcome, result: Ok(found) } = match (request.map(Arc::new), bypass) {
             (Ok(request), None) => match sample.clone().filter(|sample| sample.is_checked).zip(*equal) {
@@ -317,7 +317,7 @@ impl<K: KeyPart + Send + 'static, V: Send + Sync + 'static> Values<K, V> {
             // There is no runtime for a fill, this call is already inside the fill of its key, or a dry run must shed nobody.
             (Err(reason), _) | (_, Some(reason)) => {
                 config.observer.bypass(reason, Vec::new);
-                let Ok(made) = function.0.await;
+                let Ok(made) = nesting.clone().scope(function.0).await;
                 let found = made.map(|Made { object, tags, .. }| {
                     Found::unstored(object.value, cache_key.scopes().into_iter().chain(tags).collect())
                 });
@@ -325,9 +325,9 @@ impl<K: KeyPart + Send + 'static, V: Send + Sync + 'static> Values<K, V> {
             }
         };
         sample.iter().for_each(|sample| sample.count(outcome, cache_key.as_bytes(), Vec::new()));
-        Nesting::note_dependency(|dependencies| match &found {
-            Ok(found) => dependencies.add(log, &found.scopes, Some(&found.life)),
-            Err(failure) => dependencies.add(log, failure.scopes(), None),
+        nesting.note(match &found {
+            Ok(found) => Dependency::new(log, &found.scopes, Some(&found.life)),
+            Err(failure) => Dependency::new(log, failure.scopes(), None),
         });
         let other_type =
             |_| ValueError::Function(BoxError::from(format!("two types of value are named {name:?}")).into());
@@ -427,7 +427,7 @@ impl<K, V> Clone for Settings<K, V> {
 
 impl<K, V> Clone for Values<K, V> {
     fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
+        Self(Arc::clone(&self.0), self.1.renewed())
     }
 }
 

@@ -1,0 +1,124 @@
+//! A page is purged with the values that other tasks and other routes read for it.
+
+use std::convert::Infallible;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::response::IntoResponse;
+use futures_util::stream;
+use herd_tests::{
+    Boxed, HOUR, MINUTE, Origin, SECOND, assert_idle, assert_reply, boxed, get, hourly, in_turn, replies, send, start,
+    texts,
+};
+use http::{Request, Response};
+use tokio::time::{Instant, sleep};
+use tower::{Layer, service_fn};
+use tower_herd::Served::{Hit, Miss};
+use tower_herd::{CacheLayer, FillConcurrencyLayer, Herd, Reason};
+
+use crate::support::*;
+
+/// Under `cache`, pages that each show what `inner` answers for `/1`.
+fn framing(cache: CacheLayer, inner: &Boxed) -> Boxed {
+    let inner = inner.clone();
+    boxed(cache.layer(boxed(service_fn(move |_: Request<Body>| {
+        let inner = inner.clone();
+        async move { Ok::<_, Infallible>(send(&inner, get("/1")).await.text().to_owned().into_response()) }
+    }))))
+}
+
+fn daily(herd: &Herd) -> CacheLayer {
+    herd.public().ttl(24 * HOUR).jitter(0.0)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_the_handler_spawns_reads_for_its_page_and_on_its_permit() {
+    let herd = Herd::new().fill_limit(FillConcurrencyLayer::new(1));
+    let (rows, database, began) = (rows(&herd), Origin::counting(), Instant::now());
+    let page = async |State((rows, database)): State<(Rows, Origin)>, Path((id, _)): Path<(u32, String)>| {
+        let reading = async move { rows.get_or_fill(id, move || load(database, id)).await.unwrap().to_string() };
+        tokio::spawn(reading).await.unwrap()
+    };
+    let app = Router::new().route("/{id}/{name}", axum::routing::get(page)).layer(daily(&herd));
+    let app = app.with_state((rows.clone(), database));
+    let visit = async || in_turn(&app, ["/1/filled", "/1/hit", "/2/other"].map(get)).await;
+
+    assert_eq!(visit().await, ["v1", "v1", "v2"]);
+    rows.purge(1).await.unwrap();
+    assert_reply(&send(&app, get("/2/other")).await, Hit, "v2");
+    assert_eq!(visit().await, ["v3", "v3", "v2"]);
+    assert!(began.elapsed() < SECOND, "{:?}", began.elapsed());
+    assert_idle(&herd.handle());
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_other_tasks_read_during_a_fill_does_not_purge_its_page() {
+    let (herd, database, gate) = (Herd::new(), Origin::counting(), Origin::counting());
+    let rows = rows(&herd);
+    let app = pages(&daily(&herd), &rows, &database, &gate);
+    gate.hold();
+    let clients = start(&app, [get("/1")]).await;
+    read(&rows, &database, 2).await;
+    gate.release();
+    replies(clients).await;
+    rows.purge(2).await.unwrap();
+    assert_reply(&send(&app, get("/1")).await, Hit, "v1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_that_the_handler_calls_hands_its_values_on_whether_it_is_a_miss_a_hit_or_not_stored() {
+    let herd = Herd::new();
+    for (name, inner) in [("stored", daily(&herd)), ("unstored", herd.public())] {
+        let (rows, database) = (herd.values(name).ttl(HOUR), Origin::counting());
+        let app = framing(daily(&herd).salt(name), &pages(&inner.salt(name), &rows, &database, &Origin::counting()));
+        for expected in ["v1", "v2"] {
+            for (path, served) in [("/a", Miss), ("/b", Miss), ("/a", Hit), ("/b", Hit)] {
+                assert_reply(&send(&app, get(path)).await, served, expected);
+            }
+            rows.purge(1).await.unwrap();
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_does_not_outlive_the_values_of_a_route_that_it_called() {
+    let (herd, database) = (Herd::new(), Origin::counting());
+    let app = framing(daily(&herd), &pages(&daily(&herd), &rows(&herd), &database, &Origin::counting()));
+    assert_eq!(in_turn(&app, ["/a", "/b"].map(get)).await, ["v1", "v1"]);
+    sleep(2 * HOUR).await;
+    assert_eq!(in_turn(&app, ["/a", "/b"].map(get)).await, ["v2", "v2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_waited_for_another_routes_stream_is_purged_with_what_that_read_later() {
+    let (herd, database) = (Herd::new(), Origin::counting());
+    let rows = rows(&herd);
+    let own = rows.clone();
+    let inner = boxed(daily(&herd).layer(boxed(service_fn(move |_: Request<Body>| {
+        let row = read(&own, &database, 1);
+        let body = Body::from_stream(stream::once(async {
+            sleep(MINUTE / 2).await;
+            Ok::<_, Infallible>(row.await)
+        }));
+        async { Ok::<_, Infallible>(Response::new(body)) }
+    }))));
+    let app = framing(daily(&herd), &inner);
+    assert_eq!(texts(&replies(start(&app, ["/a", "/b"].map(get)).await).await), ["v1", "v1"]);
+    assert_reply(&send(&app, get("/b")).await, Hit, "v1");
+    rows.purge(1).await.unwrap();
+    assert_eq!(in_turn(&app, ["/a", "/b"].map(get)).await, ["v2", "v2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_on_another_backend_keeps_a_page_from_the_store_only_if_it_was_made_from_values() {
+    let (herd, database) = (Herd::new(), Origin::counting());
+    let app = framing(hourly(), &pages(&daily(&herd), &rows(&herd), &database, &Origin::counting()));
+    for _ in 0..2 {
+        assert_eq!(send(&app, get("/")).await.reason(), Some(Reason::OtherBackend));
+    }
+    let app = framing(hourly(), &boxed(hourly().layer(Origin::counting())));
+    for (path, served) in [("/a", Miss), ("/b", Miss), ("/a", Hit), ("/b", Hit)] {
+        assert_reply(&send(&app, get(path)).await, served, "v1");
+    }
+}
