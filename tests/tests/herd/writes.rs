@@ -54,13 +54,13 @@ async fn a_read_between_the_handlers_answer_and_the_commit_leaves_no_old_page() 
     commit.release();
     writer.await.unwrap();
     assert_eq!(send(&app, get("/row")).await.version(), old + 1);
-    sleep(MINUTE).await;
+    sleep(2 * MINUTE).await;
     assert!(send(&app, get("/row")).await.is_hit(), "a response that was sent purges no more");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_commit_that_lands_after_the_client_has_left_leaves_no_old_page() {
-    for delay in [SECOND / 2, 5 * SECOND] {
+    for delay in [SECOND / 2, 5 * SECOND, 59 * SECOND] {
         let (database, commit) = (Origin::versioned(), Origin::counting());
         let app = with_transactions(&database, &commit);
         commit.hold();

@@ -55,6 +55,8 @@ impl CoalesceLayer {
         fill_timeout / try_fill_timeout(layer, timeout: Duration) {
             let timeout = config::positive_duration("fill_timeout", timeout)?;
             layer = layer.with(|coalescer| coalescer.fill_timeout = Some(timeout));
+            // For its writes, which have no flight.
+            Arc::make_mut(&mut layer.config).fill_timeout = timeout;
         }
     }
 

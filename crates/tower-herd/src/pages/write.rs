@@ -15,6 +15,7 @@ use http::request::Parts;
 use http::{Response, StatusCode, header};
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
+use tokio::time::Instant;
 
 use super::{Extension, PageConfig};
 use crate::backend::{BackendError, PurgeMode, Scope, Store};
@@ -25,8 +26,9 @@ use crate::key::{full_uri, other_paths};
 use crate::observe::Event;
 use crate::{BoxError, task};
 
-/// The waits before each later purge of a write whose commit may be on its way to the database.
-const LATE_COMMIT_WAITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(9)];
+/// When a write whose commit may be on its way to the database purges again. The last time is
+/// `fill_timeout`, by which the database has stopped any statement.
+const EARLY_REPEATS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(10)];
 
 pub(super) struct Write {
     config: Arc<PageConfig>,
@@ -186,9 +188,11 @@ impl WritePurges {
     fn repeat_later(self: Arc<Self>) {
         // A flush waits for the first repeat, which covers all but a database in trouble.
         let mut unfinished = self.config.rules.control.as_ref().map(|control| control.unfinished_write());
+        let last = Some(self.config.fill_timeout).filter(|timeout| *timeout > EARLY_REPEATS[1]);
         task::spawn_if_possible(async move {
-            for wait in LATE_COMMIT_WAITS {
-                tokio::time::sleep(wait).await;
+            let began = Instant::now();
+            for after in EARLY_REPEATS.into_iter().chain(last) {
+                tokio::time::sleep_until(began + after).await;
                 drop(self.make());
                 unfinished.take();
             }
