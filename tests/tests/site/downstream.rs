@@ -43,7 +43,7 @@ async fn every_response_from_a_stored_page_has_the_downstream_lifetime() {
     for reply in replies {
         assert_eq!(
             (reply.header("cache-control"), reply.header("age"), &*vary(&reply)),
-            (PUBLIC, None, ""),
+            (PUBLIC, None, "cookie, authorization"),
             "{reply:?}"
         );
     }
@@ -84,12 +84,28 @@ async fn it_is_private_where_a_cdn_cannot_see_the_key() {
 #[tokio::test(start_paused = true)]
 async fn it_varies_by_each_header_in_the_key() {
     let origin = Origin::new(numbered(200, &[("vary", "X-Currency")]));
-    let rig = Rig::with(hourly().key_header("x-currency").key_header("x-region").downstream_ttl(MINUTE), origin);
+    let cache = hourly().ignore_credentials().key_header("x-currency").key_header("x-region");
+    let rig = Rig::with(cache.downstream_ttl(MINUTE), origin);
     for (request, more) in
         [(CHROME, ""), (&[("hx-request", "true")], ", hx-request"), (&[("accept", "text/csv")], ", accept")]
     {
         for _ in 0..2 {
             assert_eq!(vary(&rig.send(asking(request)).await), format!("X-Currency, x-region{more}"));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_copy_downstream_outlasts_a_change_of_who_is_signed_in() {
+    for (cache, expected) in [
+        (hourly().session_cookies(["id"]), "cookie, authorization"),
+        (hourly().credential_header("x-clinic"), "cookie, authorization, x-clinic"),
+        (CacheLayer::per_user(|_| Some(1)).ttl(HOUR).ignore_credentials(), "cookie, authorization"),
+        (hourly().ignore_credentials(), ""),
+    ] {
+        let rig = Rig::new(cache.downstream_ttl(MINUTE));
+        for _ in 0..2 {
+            assert_eq!(vary(&rig.get("/").await), expected);
         }
     }
 }

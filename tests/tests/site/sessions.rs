@@ -7,6 +7,7 @@ use axum::middleware::map_request;
 use axum::{Extension, Router, routing};
 use axum_csrf::{CsrfConfig, CsrfLayer, CsrfToken};
 use axum_login::{AuthManagerLayerBuilder, AuthSession, AuthUser, AuthnBackend};
+use herd_tests::logs::Logs;
 use herd_tests::{HOUR, Reply, copies, get, get_with, hourly, replies, send, settle, start};
 use tower_cookies::{Cookie, CookieManagerLayer, Cookies};
 use tower_herd::Served::{Bypass, Hit, Miss};
@@ -175,4 +176,16 @@ async fn keyed_by_a_verified_user_the_old_cookie_gets_nothing_after_signing_out(
     visit("/logout").await;
     let after = visit("/").await;
     assert_eq!((after.served(), after.text()), (Bypass, "stranger"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_with_its_own_cache_under_a_sites_cache_is_no_mistake_until_both_would_store() {
+    let (logs, mine) = (Logs::capture(), CacheLayer::per_user(|extensions| extensions.get::<u32>().copied()).ttl(HOUR));
+    let app = Router::new()
+        .route("/account", routing::get(async || "Sign in").route_layer(mine.clone()))
+        .route("/both", routing::get(async || (Extension(Ttl(HOUR)), "Sign in")).route_layer(mine))
+        .layer(CacheLayer::public());
+    for (path, reason, errors) in [("/account", Reason::NoLifetime, 0), ("/both", Reason::LayerOrder, 1)] {
+        assert_eq!((send(&app, get(path)).await.reason(), logs.lines_with("ERROR").len()), (Some(reason), errors));
+    }
 }

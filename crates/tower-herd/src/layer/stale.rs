@@ -99,7 +99,8 @@ impl StaleWhileRevalidateLayer {
     checked_setter! {
         /// How long browsers and CDNs may keep a successful response that this cache stores. It is sent
         /// as `Cache-Control` where the handler sent neither that nor `Expires`, with `Vary` for each
-        /// header in the key. It says `private` if the key holds a tenant, a user or `key_with`.
+        /// header in the key, and for `Cookie` and `Authorization` unless credentials are ignored. It says
+        /// `private` if the key holds a tenant, a user or `key_with`.
         ///
         /// No purge reaches those copies, so keep it short.
         downstream_ttl / try_downstream_ttl(layer, ttl: Duration) {

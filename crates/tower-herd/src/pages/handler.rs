@@ -194,8 +194,17 @@ pub(super) fn judge(
     if renewal == Some(Renewal::Unconfirmed) {
         cacheability.lifetime = Err(Reason::Malformed);
     }
-    let metadata = fill.metadata(cacheability, status_of(head.status), renewal.is_some())?;
-    Ok(Shareable { metadata, status: head.status, headers })
+    let metadata = fill.metadata(cacheability, status_of(head.status), renewal.is_some());
+    // Only now is the order a mistake: a route that gives this cache no lifetime may have a cache of its own.
+    if matches!(metadata, Err(Reason::LayerOrder)) && config.rules.misorder_logged.is_first() {
+        tracing::error!(
+            layer = config.observer.name(),
+            "a key layer or a store is inside another cache layer, so the outer one caches nothing. From the outside in, \
+                 the order is CacheKeyLayer, StaleWhileRevalidateLayer, CoalesceLayer, JitterTtlLayer, FillConcurrencyLayer, \
+                 and a route takes one CacheLayer"
+        );
+    }
+    Ok(Shareable { metadata: metadata?, status: head.status, headers })
 }
 
 impl Shareable {
