@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::Request;
-use axum::middleware::{Next, from_fn};
+use axum::middleware::{Next, from_fn, map_response};
+use axum::response::Response;
 use axum::routing::{MethodRouter, get_service, post};
 use axum::{Extension, Router};
 use herd_tests::logs::Logs;
@@ -29,9 +30,12 @@ async fn commit_to(database: Origin, commit: Origin) {
     tokio::spawn(committing).await.unwrap();
 }
 
-/// `/row`, whose write commits in middleware outside the cache.
-fn with_transactions(database: &Origin, commit: &Origin) -> Router {
-    let route = get_service(database.clone()).put(async || "saved").route_layer(hourly());
+fn row(database: &Origin) -> MethodRouter {
+    get_service(database.clone()).put(async || "saved").route_layer(hourly())
+}
+
+/// `route` at `/row`, whose write commits in middleware outside the cache.
+fn committing(route: MethodRouter, database: &Origin, commit: &Origin) -> Router {
     let (database, commit) = (database.clone(), commit.clone());
     Router::new().route("/row", route).layer(from_fn(move |request: Request, next: Next| {
         let commit = (request.method() == "PUT").then(|| commit_to(database.clone(), commit.clone()));
@@ -46,7 +50,7 @@ fn with_transactions(database: &Origin, commit: &Origin) -> Router {
 #[tokio::test(start_paused = true)]
 async fn a_read_between_the_handlers_answer_and_the_commit_leaves_no_old_page() {
     let (database, commit) = (Origin::versioned(), Origin::counting());
-    let app = with_transactions(&database, &commit);
+    let app = committing(row(&database), &database, &commit);
     commit.hold();
     let writer = spawn(&app, request("PUT", "/row", &[]));
     settle().await;
@@ -59,10 +63,24 @@ async fn a_read_between_the_handlers_answer_and_the_commit_leaves_no_old_page() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn middleware_that_makes_a_new_response_before_it_commits_leaves_no_old_page() {
+    let (database, commit) = (Origin::versioned(), Origin::counting());
+    let renew = map_response(async |response: Response| Response::new(response.into_body()));
+    let app = committing(row(&database).layer(renew), &database, &commit);
+    commit.hold();
+    let writer = spawn(&app, request("PUT", "/row", &[]));
+    settle().await;
+    let old = send(&app, get("/row")).await.version();
+    commit.release();
+    writer.await.unwrap();
+    assert_eq!(send(&app, get("/row")).await.version(), old + 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_commit_that_lands_after_the_client_has_left_leaves_no_old_page() {
     for delay in [SECOND / 2, 5 * SECOND, 59 * SECOND] {
         let (database, commit) = (Origin::versioned(), Origin::counting());
-        let app = with_transactions(&database, &commit);
+        let app = committing(row(&database), &database, &commit);
         commit.hold();
         let writer = spawn(&app, request("PUT", "/row", &[]));
         settle().await;
@@ -77,14 +95,17 @@ async fn a_commit_that_lands_after_the_client_has_left_leaves_no_old_page() {
 
 #[tokio::test(start_paused = true)]
 async fn a_commit_that_lands_after_a_timeout_inside_the_cache_leaves_no_old_page() {
-    for status in [StatusCode::REQUEST_TIMEOUT, StatusCode::GATEWAY_TIMEOUT] {
+    let statuses = [StatusCode::REQUEST_TIMEOUT, StatusCode::GATEWAY_TIMEOUT, StatusCode::INTERNAL_SERVER_ERROR];
+    for (status, client_stays) in statuses.into_iter().flat_map(|status| [(status, true), (status, false)]) {
         let (database, commit) = (Origin::versioned(), Origin::counting());
         let (row, gate) = (database.clone(), commit.clone());
         let route = get_service(database).put(async move || commit_to(row, gate).await);
         let app = Router::new().route("/row", route).layer(TimeoutLayer::with_status_code(status, SECOND));
         let app = app.layer(hourly().stale_for(Duration::ZERO));
         commit.hold();
-        assert_eq!(send(&app, request("PUT", "/row", &[])).await.status, status);
+        let patience = if client_stays { MINUTE } else { SECOND / 2 };
+        let reply = tokio::time::timeout(patience, send(&app, request("PUT", "/row", &[]))).await;
+        assert_eq!(reply.ok().map(|reply| reply.status), client_stays.then_some(status));
         sleep(3 * SECOND).await;
         let old = send(&app, get("/row")).await.version();
         commit.release();

@@ -5,16 +5,17 @@
 //! again when its response leaves, and later again if it is not known to have ended.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Response, StatusCode, header};
+use http::{Response, header};
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::{Extension, PageConfig};
@@ -29,6 +30,9 @@ use crate::{BoxError, task};
 /// When a write whose commit may be on its way to the database purges again. The last time is
 /// `fill_timeout`, by which the database has stopped any statement.
 const EARLY_REPEATS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(10)];
+
+/// The writes that may wait for more than their first repeat, so that a flood of failures takes bounded memory.
+static REPEATING: Semaphore = Semaphore::const_new(1 << 17);
 
 pub(super) struct Write {
     config: Arc<PageConfig>,
@@ -62,32 +66,29 @@ impl Write {
     {
         let mut running = Running { write: Arc::new(self), handler: Some(Box::pin(handler)) };
         let mut answer = running.answer().await;
-        let purges = running.write.purges_for(answer.as_mut().ok());
+        let purges = Arc::new(running.write.purges_for(answer.as_mut().ok()));
         // The write has happened, so failing to tell other instances must not fail it.
-        if let Err(error) = purges.make_first().await {
+        if let Err(error) = purges.make_on_answer().await {
             tracing::debug!(layer = purges.config.observer.name(), %error, "a write's purge has not reached the backend yet");
-        }
-        let purges = Arc::new(purges);
-        if answer.as_ref().ok().is_none_or(|response| is_timeout(response.status())) {
-            Arc::clone(&purges).repeat_later();
         }
         let mut response = answer?;
         if purges.is_empty() {
             return Ok(response.map(ResponseBody::inner));
         }
-        response.extensions_mut().get_or_insert_default::<Leaving>().0.push(Arc::new(PurgeOnDrop(Arc::clone(&purges))));
-        let unsent = Unsent { purges, was_read: AtomicBool::new(false) };
+        let on_leaving = Arc::new(PurgeOnDrop(Arc::clone(&purges)));
+        let unsent = Unsent { purges, on_leaving: Arc::downgrade(&on_leaving), was_read: AtomicBool::new(false) };
+        response.extensions_mut().get_or_insert_default::<Leaving>().0.push(on_leaving);
         Ok(response.map(|body| ResponseBody::cached(CachedBody::stream(WriteBody { body, unsent }))))
     }
 
     /// Without a response, the write may or may not have committed.
     fn purges_for<B>(&self, response: Option<&mut Response<B>>) -> WritePurges {
+        let is_in_doubt = response.as_ref().is_none_or(|response| sharing::is_failure(response.status()));
+        let own = if is_in_doubt { self.scopes(&[], PurgeMode::Soft) } else { Vec::new() };
         let mut purges =
-            WritePurges { config: Arc::clone(&self.config), own: Vec::new(), named: Vec::new(), others: Vec::new() };
-        let Some(response) = response else { return WritePurges { own: self.scopes(&[], PurgeMode::Soft), ..purges } };
-        if sharing::is_failure(response.status()) {
-            purges.own = self.scopes(&[], PurgeMode::Soft);
-        } else if !response.status().is_client_error() {
+            WritePurges { config: Arc::clone(&self.config), own, named: Vec::new(), others: Vec::new(), is_in_doubt };
+        let Some(response) = response else { return purges };
+        if !is_in_doubt && !response.status().is_client_error() {
             purges.own = self
                 .scopes(&location::same_origin_paths(response.headers(), &self.hosts, &self.paths[0]), PurgeMode::Hard);
         }
@@ -105,11 +106,6 @@ impl Write {
         let scopes = self.paths.iter().chain(more).flat_map(|path| Scope::spellings(path.as_bytes()));
         scopes.map(|path| (self.identity.map_or(path, |identity| path.path_within(identity)), mode)).collect()
     }
-}
-
-/// Middleware inside the cache may have dropped the handler, whose statement is still in the database.
-fn is_timeout(status: StatusCode) -> bool {
-    matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::GATEWAY_TIMEOUT)
 }
 
 /// A handler at work. If its caller is dropped, it goes on in a task of its own: the database would
@@ -147,7 +143,7 @@ impl<F: Future<Output = Result<Response<B>, E>> + Send + 'static, B, E> Drop for
             let (_unfinished, timeout) = (unfinished, write.config.fill_timeout);
             let handler = futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(handler));
             match tokio::time::timeout(timeout, handler).await {
-                Ok(Ok(Ok(mut response))) => drop(write.purges_for(Some(&mut response)).make_first()),
+                Ok(Ok(Ok(mut response))) => drop(Arc::new(write.purges_for(Some(&mut response))).make_on_answer()),
                 _ => {
                     drop(in_doubt.make());
                     in_doubt.repeat_later();
@@ -165,6 +161,8 @@ struct WritePurges {
     /// What the handler named, which goes to `others` too.
     named: Vec<(Scope, PurgeMode)>,
     others: Vec<Store>,
+    /// The write failed, perhaps by a timeout that left its statement running in the database.
+    is_in_doubt: bool,
 }
 
 impl WritePurges {
@@ -185,16 +183,27 @@ impl WritePurges {
         self.make()
     }
 
+    /// [`make_first`](Self::make_first), and again later if the commit may yet come.
+    fn make_on_answer(self: &Arc<Self>) -> impl Future<Output = Result<(), BackendError>> + use<> {
+        if self.is_in_doubt {
+            Arc::clone(self).repeat_later();
+        }
+        self.make_first()
+    }
+
     fn repeat_later(self: Arc<Self>) {
         // A flush waits for the first repeat, which covers all but a database in trouble.
         let mut unfinished = self.config.rules.control.as_ref().map(|control| control.unfinished_write());
         let last = Some(self.config.fill_timeout).filter(|timeout| *timeout > EARLY_REPEATS[1]);
         task::spawn_if_possible(async move {
-            let began = Instant::now();
+            let (began, place) = (Instant::now(), REPEATING.try_acquire());
             for after in EARLY_REPEATS.into_iter().chain(last) {
                 tokio::time::sleep_until(began + after).await;
                 drop(self.make());
                 unfinished.take();
+                if place.is_err() {
+                    break;
+                }
             }
         });
     }
@@ -216,7 +225,18 @@ impl Drop for PurgeOnDrop {
 /// the middleware that was dropped with it may just have sent a commit.
 struct Unsent {
     purges: Arc<WritePurges>,
+    on_leaving: Weak<PurgeOnDrop>,
     was_read: AtomicBool,
+}
+
+impl Unsent {
+    /// A server looks at the body before it drops the head. If the head is gone, middleware has put the
+    /// body in a new response, and may have committed since.
+    fn note_read(&self) {
+        if !self.was_read.swap(true, Ordering::Relaxed) && self.on_leaving.strong_count() == 0 {
+            drop(self.purges.make());
+        }
+    }
 }
 
 impl Drop for Unsent {
@@ -239,13 +259,13 @@ impl<B: Body> Body for WriteBody<B> {
     type Error = B::Error;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        self.unsent.was_read.store(true, Ordering::Relaxed);
+        self.unsent.note_read();
         self.project().body.poll_frame(cx)
     }
 
     /// A server asks this of an empty body, and never polls it.
     fn is_end_stream(&self) -> bool {
-        self.unsent.was_read.store(true, Ordering::Relaxed);
+        self.unsent.note_read();
         self.body.is_end_stream()
     }
 

@@ -7,7 +7,7 @@ mod values;
 
 use std::time::Duration;
 
-use crate::journal::{Event, Purged, Records, Run, Stamp};
+use crate::journal::{Event, Purged, Records, Reply, Run, Stamp};
 use crate::plan::*;
 use crate::stack::Part;
 
@@ -178,11 +178,12 @@ impl Judge<'_> {
     }
 
     /// Besides the purge at its handler's answer, a write purges when its response or its client leaves.
-    /// It repeats that later only if nobody read its response.
+    /// It repeats that later only if it failed, or nobody read its response.
     fn further_purges(&self, exchange: usize) -> impl Iterator<Item = Duration> {
         let write = &self.records.exchanges[exchange];
         let runs = self.records.runs.iter().filter(move |run| run.exchange == exchange);
-        let ends = runs.map(|run| run.ended).chain([write.ended]).filter(|_| write.body.is_none());
+        let has_failed = matches!(write.reply, Some(Reply::Response { status: 500.., .. }));
+        let ends = runs.map(|run| run.ended).chain([write.ended]).filter(move |_| has_failed || write.body.is_none());
         let repeats = ends.flat_map(|end| REPEATS_OF_A_PURGE.map(|wait| end.time + wait));
         repeats.chain([write.answered.min(write.ended).time])
     }
