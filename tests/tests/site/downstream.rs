@@ -108,6 +108,8 @@ async fn no_copy_downstream_outlasts_a_change_of_who_is_signed_in() {
             assert_eq!(vary(&rig.get("/").await), expected);
         }
     }
+    let rig = Rig::new(CacheLayer::per_tenant(|_| Some(1)).ttl(HOUR).downstream_ttl(MINUTE));
+    assert_eq!(vary(&rig.send(asking(&[("x-tenant-id", "1")])).await), "cookie, authorization, x-tenant-id");
 }
 
 #[test]

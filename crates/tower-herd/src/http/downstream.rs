@@ -39,10 +39,7 @@ impl Downstream {
         }
         policy.headers_in_key(request).for_each(|name| fields::add_to_vary(headers, name));
         // Or a browser would show its copy to whoever signs in next, and a CDN to those who have signed in.
-        if policy.identity.is_some() || !policy.credentials.ignore_all {
-            let credentials = [header::COOKIE, header::AUTHORIZATION];
-            credentials.iter().chain(&policy.credentials.more).for_each(|name| fields::add_to_vary(headers, name));
-        }
+        policy.identifying_headers(request).for_each(|name| fields::add_to_vary(headers, name));
         // This cache would not give what such a request gets to a browser that asks for a page.
         if implied::preferred_type(request).is_some_and(|preferred| !preferred.eq_ignore_ascii_case(b"text/html")) {
             fields::add_to_vary(headers, &header::ACCEPT);

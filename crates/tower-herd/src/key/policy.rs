@@ -134,6 +134,15 @@ impl KeyPolicy {
         self.headers.iter().chain(own)
     }
 
+    /// The headers that may say who is asking, unless everyone gets the same response.
+    pub(crate) fn identifying_headers<'a>(&'a self, request: &'a HeaderMap) -> impl Iterator<Item = &'a HeaderName> {
+        static USUAL: [HeaderName; 2] = [header::COOKIE, header::AUTHORIZATION];
+
+        let sent = request.keys().filter(|name| self.credentials.are_in(request, name));
+        let all = USUAL.iter().chain(&self.credentials.more).chain(sent);
+        all.filter(|_| self.identity.is_some() || !self.credentials.ignore_all)
+    }
+
     /// Fails if an extension may make the response personal in a way that the key does not cover.
     pub(crate) fn check_extensions(&self, extensions: &Extensions) -> Result<(), Reason> {
         let mut checked = Ok(());
