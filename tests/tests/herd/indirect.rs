@@ -1,4 +1,4 @@
-//! A page is purged with the values that other tasks and other routes read for it.
+//! A page is purged with the routes that it calls, and with the values that those and other tasks read for it.
 
 use std::convert::Infallible;
 
@@ -8,14 +8,14 @@ use axum::extract::{Path, State};
 use axum::response::IntoResponse;
 use futures_util::stream;
 use herd_tests::{
-    Boxed, HOUR, MINUTE, Origin, SECOND, assert_idle, assert_reply, boxed, get, hourly, in_turn, replies, send, start,
-    texts,
+    Boxed, HOUR, MINUTE, Origin, SECOND, assert_idle, assert_reply, boxed, get, hourly, in_turn, replies, send, settle,
+    start, texts,
 };
 use http::{Request, Response};
 use tokio::time::{Instant, sleep};
 use tower::{Layer, service_fn};
 use tower_herd::Served::{Hit, Miss};
-use tower_herd::{CacheLayer, FillConcurrencyLayer, Herd, Reason};
+use tower_herd::{CacheLayer, FillConcurrencyLayer, Herd, Purge, Reason};
 
 use crate::support::*;
 
@@ -120,5 +120,39 @@ async fn a_route_on_another_backend_keeps_a_page_from_the_store_only_if_it_was_m
     let app = framing(hourly(), &boxed(hourly().layer(Origin::counting())));
     for (path, served) in [("/a", Miss), ("/b", Miss), ("/a", Hit), ("/b", Hit)] {
         assert_reply(&send(&app, get(path)).await, served, "v1");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_is_purged_with_a_route_that_it_called_and_may_outlive_it() {
+    let herd = Herd::new();
+    let app = framing(daily(&herd), &boxed(herd.public().ttl(MINUTE).layer(Origin::counting())));
+    for expected in ["v1", "v2"] {
+        assert_eq!(in_turn(&app, ["/a", "/b"].map(get)).await, [expected; 2]);
+        sleep(HOUR).await;
+        assert_reply(&send(&app, get("/b")).await, Hit, expected);
+        herd.handle().purge(Purge::path("/1")).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clone_that_outlives_its_fill_reads_for_nobody() {
+    let (herd, database) = (Herd::new(), Origin::counting());
+    let (rows, (keep, kept)) = (rows(&herd), tokio::sync::oneshot::channel());
+    let (own, origin) = (rows.clone(), database.clone());
+    database.hold();
+    // Its read of another row goes on after the fill has ended, and so keeps the fill in memory.
+    let leave_behind = move || async move {
+        tokio::spawn(read(&own, &origin, 2));
+        keep.send(own.clone()).unwrap();
+        settle().await;
+        Ok::<_, Infallible>("first".to_owned())
+    };
+    rows.get_or_fill(1, leave_behind).await.unwrap();
+    rows.purge(1).await.unwrap();
+    let kept = kept.await.unwrap();
+    for text in ["second", "third"] {
+        let value = kept.get_or_fill(1, async move || Ok::<_, Infallible>(text.to_owned())).await.unwrap();
+        assert_eq!(*value, "second");
     }
 }

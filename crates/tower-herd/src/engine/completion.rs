@@ -176,6 +176,7 @@ impl<K: Kind> Completion<K> {
     pub(crate) fn end_run(&mut self) {
         if std::mem::take(&mut self.is_running) {
             self.fill.permits.clear();
+            self.fill.origin_nesting.end();
             let observer = &self.fill.request.config.observer;
             observer.count(Event::Fill);
             observer.time(Timing::Fill, || self.elapsed());
@@ -185,6 +186,7 @@ impl<K: Kind> Completion<K> {
     /// Gives the waiters a result that is still being made, and says what will become of it if it ends whole.
     pub(crate) fn share_stream(&mut self, metadata: &mut Metadata<K>, mut head: Entry, stream: K::Stream) -> Outcome {
         self.apply_inputs(metadata, &mut head);
+        self.fill.note_result(&head);
         let unstored = self.obstacle(metadata);
         self.share(metadata, &head, Some(stream), unstored, true);
         self.fill.outcome(Served::Miss, unstored)
@@ -200,12 +202,12 @@ impl<K: Kind> Completion<K> {
     ) -> Outcome {
         self.end_run();
         self.apply_inputs(&mut metadata, &mut entry);
+        self.fill.note_result(&entry);
         if let Some(reason) = self.obstacle(&metadata) {
             on_stored();
             self.share(&metadata, &entry, None, Some(reason), self.copy().is_some());
             return self.keep_nothing(metadata.status.is_definite(), reason).await;
         }
-        self.fill.note_copy(&entry);
         // Store before the flight ends: a request arriving between the two would start a second fill.
         let Fill { request, fence, variant, .. } = &mut *self.fill;
         let store = &request.config.store;
@@ -328,7 +330,7 @@ impl<K: Kind> Completion<K> {
             Stop::Failed(reason) => return (self.fail(reason), K::failed(reason, None)),
             Stop::Collapsed(collapsed) => (Served::Collapsed, collapsed.1, collapsed.0),
             Stop::Found(entry, since) => {
-                self.fill.note_copy(&entry);
+                self.fill.nesting.note_copy(&self.fill.request.purges, &entry);
                 let response = K::stored(Entry::clone(&entry));
                 let (status, vary) = (K::status(&response), entry.vary());
                 let vary = if *entry.key() == self.fill.variant.key { self.fill.variant.vary.clone() } else { vary };

@@ -1,4 +1,4 @@
-//! The cached values that a fill has read. Its result is purged with them, and does not outlive them.
+//! The cached values and pages that a fill has read. Its result is purged with them, and outlives no such value.
 
 use foldhash::HashSet;
 
@@ -7,7 +7,7 @@ use crate::clock::Moment;
 use crate::observe::Reason;
 use crate::purge::MAX_TAGS;
 
-/// Something that a fill has read: a value, or a result that was made from values.
+/// Something cached that a fill has read.
 #[derive(Clone, Copy)]
 pub(crate) struct Dependency<'a> {
     scopes: &'a [Scope],
@@ -19,6 +19,8 @@ pub(crate) struct Dependency<'a> {
 struct Bounds {
     /// The id of the log that hears its purges.
     log: usize,
+    /// Whether it is a value, or was made from one.
+    has_values: bool,
     fresh_until: Moment,
     serve_until: Moment,
     /// Why no stored copy of it could be kept current.
@@ -26,11 +28,23 @@ struct Bounds {
 }
 
 impl<'a> Dependency<'a> {
-    /// Its purges go to `log`. What could not be had has no `life`, and limits none.
-    pub(crate) fn new(log: &PurgeLog, scopes: &'a [Scope], life: Option<&Life>) -> Self {
+    /// A value whose purges go to `log`. One that could not be had has no `life`, and limits none.
+    pub(crate) fn on_value(log: &PurgeLog, scopes: &'a [Scope], life: Option<&Life>) -> Self {
+        Self { scopes, bounds: Bounds::new(log, true, life) }
+    }
+
+    /// The entry of another route. A stored one no longer tells how long its values live, so its `life` stands for theirs.
+    pub(crate) fn on_entry(log: &PurgeLog, scopes: &'a [Scope], life: Option<&Life>) -> Self {
+        let has_values = scopes.contains(&Scope::MADE_FROM_VALUES);
+        Self { scopes, bounds: Bounds::new(log, has_values, life.filter(|_| has_values)) }
+    }
+}
+
+impl Bounds {
+    fn new(log: &PurgeLog, has_values: bool, life: Option<&Life>) -> Self {
         let (fresh_until, serve_until) =
             life.map_or((Moment::NEVER, Moment::NEVER), |life| (life.fresh_until, life.serve_until));
-        Self { scopes, bounds: Bounds { log: log.id(), fresh_until, serve_until, obstacle: None } }
+        Self { log: log.id(), has_values, fresh_until, serve_until, obstacle: None }
     }
 }
 
@@ -43,11 +57,16 @@ pub(super) struct Dependencies {
 impl Dependencies {
     /// Of a result that will be stored under `log`.
     pub(super) fn under(log: &PurgeLog) -> Self {
-        Self { scopes: HashSet::default(), bounds: Dependency::new(log, &[], None).bounds }
+        Self { scopes: HashSet::default(), bounds: Bounds::new(log, false, None) }
     }
 
     pub(super) fn add(&mut self, Dependency { scopes, bounds: read }: Dependency<'_>) {
         let own = &mut self.bounds;
+        // Such a page, as from a cached HTTP client, is data like any other that this cache cannot follow.
+        if read.log != own.log && !read.has_values {
+            return;
+        }
+        own.has_values |= read.has_values;
         own.obstacle = if read.log == own.log { own.obstacle.or(read.obstacle) } else { Some(Reason::OtherBackend) };
         if own.obstacle.is_none() {
             self.scopes.extend(scopes.iter().filter(|scope| **scope != Scope::MADE_FROM_VALUES));
@@ -65,11 +84,11 @@ impl Dependencies {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.scopes.is_empty() && self.bounds.obstacle.is_none() && self.bounds.serve_until == Moment::NEVER
+        self.scopes.is_empty() && !self.bounds.has_values
     }
 
     pub(super) fn scopes(&self) -> impl Iterator<Item = Scope> {
-        self.scopes.iter().copied().chain((!self.is_empty()).then_some(Scope::MADE_FROM_VALUES))
+        self.scopes.iter().copied().chain(self.bounds.has_values.then_some(Scope::MADE_FROM_VALUES))
     }
 
     /// Cuts the result's life down to that of its values.

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::claim::{self, Claimed, Fence, LeaseEnd};
 use super::flights::Leader;
 use super::lookup::{Lookup, Variant};
-use super::{Answer, Coalescer, Completion, Go, Kind, Nesting, Origin, Purpose, Request, Step, wait};
+use super::{Answer, Coalescer, Completion, Dependency, Go, Kind, Nesting, Origin, Purpose, Request, Step, wait};
 use crate::backend::{Entry, Vary};
 use crate::clock::Moment;
 use crate::limit::{Limiter, Permit, PermitRequest, Refusal, Work, pause_at_random};
@@ -267,9 +267,9 @@ impl<K: Kind> Fill<K> {
         if lends_all { self.origin_nesting.clone() } else { self.origin_nesting.holding(&self.permits) }
     }
 
-    /// Tells the fill that its caller is inside of that the answer is this stored copy.
-    pub(super) fn note_copy(&self, copy: &Entry) {
-        self.nesting.note_copy(&self.request.purges, copy.scopes(), &copy.life);
+    /// Tells the fill that its caller is inside of that the answer is this new entry. It hears of the values by itself.
+    pub(super) fn note_result(&self, entry: &Entry) {
+        self.nesting.note(Dependency::on_entry(&self.request.purges, entry.scopes(), None));
     }
 
     fn hit_for_miss(&self) -> Option<Reason> {

@@ -84,7 +84,7 @@ pub(crate) async fn bypass<K: Kind, O: Origin<K>>(
 
 fn answer_with<K: Kind, E>(request: &Request<K>, copy: Entry, served: Served) -> Answer<K, E> {
     let outcome = Outcome::new(served);
-    request.nesting.note_copy(&request.purges, copy.scopes(), &copy.life);
+    request.nesting.note_copy(&request.purges, &copy);
     request.config.observer.request(outcome, copy.key());
     Answer { outcome, result: Ok(K::stored(copy)) }
 }

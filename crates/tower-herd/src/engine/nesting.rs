@@ -1,5 +1,6 @@
 //! The fills that the running code is inside of, so that a handler can call a cached route or read a cached value.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use foldhash::HashSet;
@@ -8,7 +9,7 @@ use smallvec::SmallVec;
 use tokio::task::futures::TaskLocalFuture;
 
 use super::dependencies::{Dependencies, Dependency};
-use crate::backend::{CacheKey, Life, PurgeLog, Scope};
+use crate::backend::{CacheKey, Entry, Life, PurgeLog, Scope};
 use crate::limit::{Loan, Permit};
 
 tokio::task_local!(static NESTING: Nesting);
@@ -28,6 +29,7 @@ struct Innermost {
     dependencies: Mutex<Dependencies>,
     /// The fills that are made from its result, and so from all that it reads.
     readers: Mutex<Readers>,
+    has_ended: AtomicBool,
 }
 
 type Readers = SmallVec<[Weak<Innermost>; 1]>;
@@ -70,15 +72,20 @@ impl Carried {
 
     /// [`renewed`](Self::renewed), to run in.
     pub(crate) fn resume(&self) -> Nesting {
-        let Self { fill, loans } = self.renewed();
-        Nesting { fill: fill.upgrade(), loans }
+        Nesting { fill: self.fill(), loans: self.renewed().loans }
+    }
+
+    #[inline]
+    fn fill(&self) -> Option<Arc<Innermost>> {
+        let own = NESTING.try_with(|nesting| nesting.fill.clone()).unwrap_or_default();
+        own.or_else(|| self.fill.upgrade().filter(|fill| !fill.has_ended.load(Ordering::Relaxed)))
     }
 
     /// Tells the fill of [`resume`](Self::resume), if there is one, what it has read.
     #[inline]
     pub(crate) fn note(&self, log: &PurgeLog, scopes: &[Scope], life: impl FnOnce() -> Life) {
-        if let Some(fill) = Nesting::current_fill().or_else(|| self.fill.upgrade()) {
-            fill.add(Dependency::new(log, scopes, Some(&life())));
+        if let Some(fill) = self.fill() {
+            fill.add(Dependency::on_value(log, scopes, Some(&life())));
         }
     }
 }
@@ -87,11 +94,6 @@ impl Nesting {
     #[inline]
     pub(crate) fn current() -> Self {
         NESTING.try_with(Self::clone).unwrap_or_default()
-    }
-
-    #[inline]
-    fn current_fill() -> Option<Arc<Innermost>> {
-        NESTING.try_with(|nesting| nesting.fill.clone()).ok()?
     }
 
     /// Whether the running code is inside a fill.
@@ -104,7 +106,8 @@ impl Nesting {
     pub(super) fn filling(&self, key: &CacheKey, log: &PurgeLog, permits: &[Arc<Permit>]) -> Self {
         let keys = self.keys().iter().chain([key]).cloned().collect();
         let readers = Mutex::new(self.fill.iter().map(Arc::downgrade).collect());
-        let fill = Innermost { keys, dependencies: Mutex::new(Dependencies::under(log)), readers };
+        let dependencies = Mutex::new(Dependencies::under(log));
+        let fill = Innermost { keys, dependencies, readers, has_ended: AtomicBool::new(false) };
         Self { fill: Some(Arc::new(fill)), loans: self.loans_with(permits) }
     }
 
@@ -152,11 +155,14 @@ impl Nesting {
         self.fill.iter().for_each(|fill| fill.add(dependency));
     }
 
-    /// [`note`](Self::note), for a stored copy. It counts if it was made from values.
-    pub(crate) fn note_copy(&self, log: &PurgeLog, scopes: &[Scope], life: &Life) {
-        if self.fill.is_some() && scopes.contains(&Scope::MADE_FROM_VALUES) {
-            self.note(Dependency::new(log, scopes, Some(life)));
-        }
+    /// [`note`](Self::note), for a stored copy.
+    pub(super) fn note_copy(&self, log: &PurgeLog, copy: &Entry) {
+        self.note(Dependency::on_entry(log, copy.scopes(), Some(&copy.life)));
+    }
+
+    /// The innermost fill's origin has ended, so clones that it has left behind no longer read for it.
+    pub(super) fn end(&self) {
+        self.fill.iter().for_each(|fill| fill.has_ended.store(true, Ordering::Relaxed));
     }
 
     /// [`note`](Self::note), for all that the fill of `other` has read and will read.

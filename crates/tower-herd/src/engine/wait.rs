@@ -135,8 +135,9 @@ impl<K: Kind> Wait<'_, K> {
         match (response, variant) {
             (Some(Some(response)), _) => {
                 self.fill.nesting.note_fill(&shared.nesting);
-                if shared.unstored.is_none() {
-                    self.fill.note_copy(entry);
+                match shared.was_found {
+                    true => self.fill.nesting.note_copy(&request.purges, entry),
+                    false => self.fill.note_result(entry),
                 }
                 Next::Answer((response, shared.unstored))
             }

@@ -24,7 +24,7 @@ use crate::audit::{Inputs, Sample};
 use crate::backend::{CacheKey, Form, KeyBuf, MemoryBackend, Reader, Slot};
 use crate::clock::Moment;
 use crate::control::{Control, Handle, Warming};
-use crate::engine::{self, Nesting, Purpose};
+use crate::engine::{self, Dependency, Nesting, Purpose};
 use crate::http::body::{CachedBody, ResponseBody, has_content};
 use crate::http::{hit, implied};
 use crate::key::{Asked, KeyPolicy, check_full_path, is_write};
@@ -237,7 +237,7 @@ fn find_in_memory<'a>(
     }
     config.observer.hit(CacheKey::describe(key.as_bytes()), now);
     if Nesting::is_in_fill() {
-        Nesting::current().note_copy(config.store.log(), slot.scopes(), &slot.life());
+        Nesting::current().note(Dependency::on_entry(config.store.log(), slot.scopes(), Some(&slot.life())));
     }
     Some((slot, now))
 }

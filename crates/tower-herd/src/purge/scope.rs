@@ -33,7 +33,7 @@ impl Scope {
     /// The scope of every entry.
     pub const ALL: Self = Self(0);
 
-    /// Nothing purges it. It tells a fill that reads such an entry to take on the entry's scopes and life.
+    /// Nothing purges it. A fill that reads such an entry must be purged with it, and must not outlive it.
     pub(crate) const MADE_FROM_VALUES: Self = Self(1);
 
     /// The scope as a number, for a backend to store.

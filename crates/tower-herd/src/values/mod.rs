@@ -292,7 +292,7 @@ impl<K: KeyPart + Send + 'static, V: Send + Sync + 'static> Values<K, V> {
         control.register();
         let (cache_key, too_long) = self.key_of(&key);
         // A page that gives up on the value, or does without it, is still to be made again when it changes.
-        nesting.note(Dependency::new(log, &cache_key.scopes(), None));
+        nesting.note(Dependency::on_value(log, &cache_key.scopes(), None));
         let settings = Arc::clone(&self.0);
         let function = Function(Box::pin(async move {
             let value = fill().await.map_err(Into::into);
@@ -326,8 +326,8 @@ impl<K: KeyPart + Send + 'static, V: Send + Sync + 'static> Values<K, V> {
         };
         sample.iter().for_each(|sample| sample.count(outcome, cache_key.as_bytes(), Vec::new()));
         nesting.note(match &found {
-            Ok(found) => Dependency::new(log, &found.scopes, Some(&found.life)),
-            Err(failure) => Dependency::new(log, failure.scopes(), None),
+            Ok(found) => Dependency::on_value(log, &found.scopes, Some(&found.life)),
+            Err(failure) => Dependency::on_value(log, failure.scopes(), None),
         });
         let other_type =
             |_| ValueError::Function(BoxError::from(format!("two types of value are named {name:?}")).into());
