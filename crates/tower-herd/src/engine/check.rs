@@ -108,7 +108,7 @@ impl<K: Kind> DryRun<K> {
             .for_each(|copy| refresh::slide(&request.config, copy, Moment::now()));
         request.config.observer.bypass(Reason::DryRun, Vec::new);
         let mut fill = Fill::new(&request, Purpose::Client, lookup);
-        fill.origin_nesting = fill.nesting.filling(&request.plain_key, &request.purges, &[]);
+        fill.begin_origin();
         Self { fill: Completion::of_no_run(fill), found, check }
     }
 

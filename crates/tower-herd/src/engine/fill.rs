@@ -130,12 +130,20 @@ impl<K: Kind> Fill<K> {
             self.admit(limiter).await?;
         }
         let call = origin.call(&request, self.copy.as_deref(), self.hit_for_miss());
-        self.origin_nesting = self.nesting.filling(&request.plain_key, &request.purges, &self.permits);
+        self.begin_origin();
         let call = pin!(AssertUnwindSafe(self.origin_nesting.clone().scope(call)).catch_unwind());
         tokio::select! {
             biased;
             output = call => output.map_err(|_| Stop::Failed(Reason::Error)),
             Err(stop) = self.take_steps(&request) => Err(stop),
+        }
+    }
+
+    /// Makes the nesting that the origin is to run in.
+    pub(super) fn begin_origin(&mut self) {
+        self.origin_nesting = self.nesting.filling(&self.request.plain_key, &self.request.purges, &self.permits);
+        if !K::RESPONSE_HAS_INPUTS {
+            self.nesting.note_fill(&self.origin_nesting);
         }
     }
 

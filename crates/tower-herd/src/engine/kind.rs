@@ -18,6 +18,9 @@ pub(crate) trait Kind: Send + Sync + Sized + 'static {
     /// What the waiters learn of a failure.
     type Failure: Clone + Send + Sync;
 
+    /// Whether a response tells its caller what it was made from. Otherwise the fill does, as it reads.
+    const RESPONSE_HAS_INPUTS: bool;
+
     /// The key of the variant of `key` that this request chooses. `None` if it cannot have one.
     fn variant(&self, key: &CacheKey, vary: &Vary) -> Option<CacheKey>;
 

@@ -105,9 +105,8 @@ impl Nesting {
     /// The nesting of the code that fills `key`, under the purges of `log`.
     pub(super) fn filling(&self, key: &CacheKey, log: &PurgeLog, permits: &[Arc<Permit>]) -> Self {
         let keys = self.keys().iter().chain([key]).cloned().collect();
-        let readers = Mutex::new(self.fill.iter().map(Arc::downgrade).collect());
         let dependencies = Mutex::new(Dependencies::under(log));
-        let fill = Innermost { keys, dependencies, readers, has_ended: AtomicBool::new(false) };
+        let fill = Innermost { keys, dependencies, readers: Mutex::default(), has_ended: AtomicBool::new(false) };
         Self { fill: Some(Arc::new(fill)), loans: self.loans_with(permits) }
     }
 

@@ -169,6 +169,8 @@ impl Kind for Page {
     type Stream = Arc<Tee>;
     type Failure = StatusCode;
 
+    const RESPONSE_HAS_INPUTS: bool = false;
+
     fn variant(&self, key: &CacheKey, vary: &Vary) -> Option<CacheKey> {
         let mut variant = KeyBuf::from(key);
         self.policy.write_variant(vary, &self.headers, &mut variant);

@@ -76,6 +76,8 @@ impl Kind for Value {
     type Stream = Infallible;
     type Failure = Failure;
 
+    const RESPONSE_HAS_INPUTS: bool = true;
+
     fn variant(&self, _: &CacheKey, _: &Vary) -> Option<CacheKey> {
         None
     }
