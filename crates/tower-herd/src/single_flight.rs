@@ -140,6 +140,11 @@ impl<K: Hash + Eq, T, L> Leader<K, T, L> {
         }
     }
 
+    /// Ends the flight, and leaves its waiters waiting for a result that comes later. `None` if there are none.
+    pub(crate) fn postpone(mut self) -> Option<Promise<T>> {
+        self.end().map(|channel| Promise { channel, result: None })
+    }
+
     fn end(&mut self) -> Option<Arc<Channel<T>>> {
         let key = self.key.take()?;
         let mut table = self.table.lock();
@@ -158,6 +163,24 @@ impl<K: Hash + Eq, T, L> Drop for Leader<K, T, L> {
         if let Some(channel) = self.end() {
             channel.send(None, true);
         }
+    }
+}
+
+/// What the waiters of a flight that has ended are owed. If it is dropped, they get no result.
+pub(crate) struct Promise<T> {
+    channel: Arc<Channel<T>>,
+    result: Option<T>,
+}
+
+impl<T> Promise<T> {
+    pub(crate) fn keep(mut self, result: T) {
+        self.result = Some(result);
+    }
+}
+
+impl<T> Drop for Promise<T> {
+    fn drop(&mut self) {
+        self.channel.send(self.result.take(), true);
     }
 }
 
