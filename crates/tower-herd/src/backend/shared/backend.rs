@@ -79,16 +79,21 @@ impl<S: SharedStore> SharedBackend<S> {
 
     /// Reads from the store, and applies the purges that it may not have had.
     pub(super) async fn read(&self, key: &CacheKey) -> Result<Option<Entry>, BackendError> {
-        Ok(self.screen(self.store().read(key, self.context().heard()).await?))
+        let mut reply = self.store().read(key, self.context().heard()).await?;
+        self.screen(&mut reply);
+        Ok(reply.entry.map(|(entry, _)| entry))
     }
 
-    fn screen(&self, ReadReply { entry, head }: ReadReply) -> Option<Entry> {
+    /// In place, because an entry is large to move.
+    fn screen(&self, ReadReply { entry, head }: &mut ReadReply) {
         let mut purges = self.context().purges.lock();
         purges.note_use();
-        if let Some(head) = head {
+        if let Some(head) = *head {
             purges.observe(head);
         }
-        entry.and_then(|(mut entry, number)| purges.screen(&mut entry, number, head).then_some(entry))
+        if entry.as_mut().is_some_and(|(entry, number)| !purges.screen(entry, *number, *head)) {
+            *entry = None;
+        }
     }
 
     async fn find_or_lease(&self, key: &CacheKey, replacing: Option<u64>) -> Result<Claim, BackendError> {
@@ -96,7 +101,7 @@ impl<S: SharedStore> SharedBackend<S> {
         store.started().await;
         store.check_reachable(Some(key)).inspect_err(|_| purges.lock().note_use())?;
         let mut guard = LeaseGuard::new(self, Held::Lease(key.clone()));
-        let reply = store.take_lease(key, guard.token(), self.context().heard()).await?;
+        let mut reply = store.take_lease(key, guard.token(), self.context().heard()).await?;
         let (head, guard) = match reply.outcome {
             LeaseOutcome::Won(head) | LeaseOutcome::PassedOn(head) => {
                 guard.keep(reply.seen);
@@ -113,7 +118,10 @@ impl<S: SharedStore> SharedBackend<S> {
         };
         let start = head.map(|head| purges.lock().start(head));
 
-        if let Some(found) = self.screen(reply.read).filter(|found| found.is_fresh() && Some(found.id()) != replacing) {
+        self.screen(&mut reply.read);
+        if let Some((found, _)) =
+            reply.read.entry.filter(|(found, _)| found.is_fresh() && Some(found.id()) != replacing)
+        {
             if let Some(guard) = guard {
                 guard.end_now(LeaseEnd::Release).await;
             }
