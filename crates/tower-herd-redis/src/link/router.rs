@@ -162,6 +162,10 @@ impl Router {
         nodes.get(usize::from(index.unwrap_or(0))).cloned()
     }
 
+    fn only_node(&self) -> Option<Arc<Node>> {
+        if let [node] = &self.table.read().nodes[..] { Some(Arc::clone(node)) } else { None }
+    }
+
     pub(crate) fn primaries(&self) -> Vec<Address> {
         self.table.read().nodes.iter().map(|node| node.address.clone()).collect()
     }
@@ -208,6 +212,15 @@ impl Router {
 
     /// Like [`call`](Self::call), for quick commands of any slots. Each node gets its own in one round trip.
     pub(crate) async fn call_each(&self, commands: Vec<Command>) -> Vec<Result<Value, BackendError>> {
+        let Some(node) = self.only_node() else { return Box::pin(self.call_each_node(commands)).await };
+        let count = commands.len();
+        match self.send_share(node, commands).await {
+            Ok(replies) => replies.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error); count],
+        }
+    }
+
+    async fn call_each_node(&self, commands: Vec<Command>) -> Vec<Result<Value, BackendError>> {
         let mut replies: Vec<Option<Result<Value, BackendError>>> = commands.iter().map(|_| None).collect();
         let mut shares: Vec<(Arc<Node>, Vec<usize>, Vec<Command>)> = Vec::new();
         for (index, command) in commands.into_iter().enumerate() {
