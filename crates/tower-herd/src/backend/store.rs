@@ -160,6 +160,8 @@ impl Store {
         match self.only_memory() {
             _ if reach == Reach::Glimpse => Box::pin(self.glimpse(key)).await.map(|(_, entry)| entry),
             Some(memory) => memory.read(key, &self.log).map(Box::new),
+            // With one tier there is nothing to choose among, or to copy forward.
+            None if reach == Reach::Fleet && self.local.is_empty() => Box::pin(self.get_at(0, key)).await,
             None => Box::pin(self.get_from_tiers(key, reach)).await,
         }
     }
