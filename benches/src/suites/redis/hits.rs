@@ -19,6 +19,8 @@ use crate::{
 /// What a cache adds is small beside the system calls, so there are many short rounds.
 const CPU_ROUNDS: usize = 61;
 const CPU_BATCH: usize = 96;
+/// A cache counts each of its first requests for its report. The rounds are too short to outlast that.
+const SETTLING_HITS: usize = 10_000;
 const READERS: usize = 1_000;
 
 pub async fn tiered() {
@@ -46,7 +48,7 @@ pub async fn client_cpu() {
     let table = Table::new(
         "A hit in Redis: the client's CPU",
         "Nanoseconds of CPU on the client's one thread: a bare `GET` in all, and what each cache adds to it in the \
-         same round.",
+         same round, after 10,000 hits that are not timed.",
         &headings(&["Case", "Bare `GET`"], &["Ours ÷ better peer"]),
     );
     let mut server_rows = Vec::new();
@@ -54,6 +56,9 @@ pub async fn client_cpu() {
         let (redis, page, traffic) = (Redis::start().await, Page::of(kib * KIB), Traffic::over(CPU_BATCH));
         let mut entrants = vec![on_redis::bare_get(redis.address, &page, &traffic).await];
         entrants.extend(filled(&redis, &page, &traffic).await);
+        for entrant in &entrants {
+            entrant.client.drive(&mut traffic.clone(), SETTLING_HITS).await;
+        }
         for at_once in [1, 16] {
             let samples = interleave(CPU_ROUNDS, entrants.len(), async |index| {
                 cpu_per_hit(&redis, &entrants[index], &traffic, at_once).await

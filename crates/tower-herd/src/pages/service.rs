@@ -28,7 +28,7 @@ use crate::engine::{self, Dependency, Nesting, Purpose};
 use crate::http::body::{CachedBody, ResponseBody, has_content};
 use crate::http::{hit, implied};
 use crate::key::{Asked, KeyPolicy, check_full_path, is_write};
-use crate::observe::{Cause, Outcome, Reason, Served};
+use crate::observe::{Cause, Outcome, Reason};
 use crate::sharded::ShardedArc;
 
 /// A cache around `S`.
@@ -112,8 +112,10 @@ impl<S> PageService<S> {
                 let extension = self.shared.extension(&keying, Decision::Fill);
                 let handler = Box::new(Handler { service: self.shared.to_arc(), head, body });
                 return match sample {
-                    None => ResponseFuture::working(serve(extension, key.to_key(), handler)),
-                    Some(sample) => ResponseFuture::working(serve_sample(sample, extension, key.to_key(), handler)),
+                    Some(sample) if sample.is_checked => {
+                        ResponseFuture::working(serve_checked(sample, extension, key.to_key(), handler))
+                    }
+                    sample => ResponseFuture::working(serve(sample, extension, key.to_key(), handler)),
                 };
             }
             Err(reason) => reason,
@@ -255,13 +257,19 @@ fn answer_in_part<B>(slot: &Slot, now: Moment, head: &Parts) -> Option<Response<
 
 /// Takes a request that memory had no fresh copy for through the engine.
 async fn serve<S: HttpService<B>, B: Send + 'static>(
+    sample: Option<Sample>,
     extension: Extension,
     key: CacheKey,
     mut handler: Box<Handler<S, B>>,
 ) -> Result<Response<ResponseBody<S::Body>>, S::Error> {
     let (mut request, purpose) = match arrive(&handler.service.config, &extension, &key, &mut handler.head) {
         Ok(arrived) => arrived,
-        Err(reason) => return Box::pin(bypass_with_permit(reason, extension, key, handler)).await,
+        Err(reason) => {
+            if let Some(sample) = sample {
+                sample.count(Outcome::bypass(reason), key.as_bytes(), extension.policy.causes(reason, &handler.head));
+            }
+            return Box::pin(bypass_with_permit(reason, extension, key, handler)).await;
+        }
     };
     if let Some(request) = Arc::get_mut(&mut request) {
         refine_key(request, &handler.head).await;
@@ -274,35 +282,27 @@ async fn serve<S: HttpService<B>, B: Send + 'static>(
     if let Some(control) = &request.config.rules.control {
         control.compare_with_warmed(&key, purpose == Purpose::WarmUp, answer.outcome);
     }
+    if let Some(sample) = sample {
+        let causes = answer.result.as_ref().map(|whole| Cause::set_cookies(whole.response.headers()));
+        sample.count(answer.outcome, key.as_bytes(), causes.unwrap_or_default());
+    }
     Ok(deliver(&request, answer.result?, answer.outcome).map(ResponseBody::cached))
 }
 
-/// [`serve`], for a request that is counted by its route, and may be checked.
-async fn serve_sample<S: HttpService<B>, B: Send + 'static>(
+/// [`serve`], for a request whose copy is to be compared with a run of its own.
+async fn serve_checked<S: HttpService<B>, B: Send + 'static>(
     sample: Sample,
     extension: Extension,
     key: CacheKey,
-    mut handler: Box<Handler<S, B>>,
+    handler: Box<Handler<S, B>>,
 ) -> Result<Response<ResponseBody<S::Body>>, S::Error> {
     if let Some(config) = handler.service.config.for_dry_run() {
         return Box::pin(dry_run(config, sample, extension, key, handler)).await;
     }
-    if sample.is_checked {
-        handler = match Box::pin(verify_hit(&sample, &extension, &key, handler)).await {
-            Ok(hit) => return Ok(hit.map(ResponseBody::cached)),
-            Err(handler) => handler,
-        };
+    match Box::pin(verify_hit(&sample, &extension, &key, handler)).await {
+        Ok(hit) => Ok(hit.map(ResponseBody::cached)),
+        Err(handler) => serve(Some(sample), extension, key, handler).await,
     }
-    let (policy, head) = (&extension.policy, &handler.head);
-    let personal = policy.check_extensions(&head.extensions).err().map(|reason| policy.causes(reason, head));
-    let answer = serve(extension, key.clone(), handler).await;
-    let (outcome, causes) = match &answer {
-        Ok(response) => (Outcome::of(response), personal.unwrap_or_else(|| Cause::set_cookies(response.headers()))),
-        Err(_) => (None, Vec::new()),
-    };
-    let failed = Outcome { reason: Some(Reason::Error), ..Outcome::new(Served::Miss) };
-    sample.count(outcome.unwrap_or(failed), key.as_bytes(), causes);
-    answer
 }
 
 /// The request and its purpose, or why it can have no fill. This is no part of a future, which
