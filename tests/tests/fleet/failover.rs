@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use herd_tests::fleet::{HEAD, Instance, entries, hear_every_purge, wait_for_entries, wait_until_sharing};
+use herd_tests::logs::Logs;
 use herd_tests::redis::{RedisCluster, RedisServer, Replicated, Topology};
 use herd_tests::{Origin, wait_for};
 use tower_herd::backend::Fleet;
@@ -172,6 +173,44 @@ async fn a_snapshot_from_before_a_purge_that_nobody_knows_of_brings_back_no_fall
         wait_for("the reader to be back", async || server.info("blocked_clients").await == "1").await;
         assert_eq!(reader.get("/x").await.status, StatusCode::BAD_GATEWAY, "{reader_starts}");
     }
+}
+
+async fn wait_until_serving(node: &RedisServer) {
+    let is_serving = async || node.query::<String>(&["CLUSTER", "INFO"]).await.contains("cluster_state:ok");
+    wait_for("the cluster to serve", is_serving).await;
+}
+
+#[tokio::test]
+async fn a_login_that_is_refused_only_when_asking_the_way_shows_that_a_purge_may_be_unheard() {
+    let logs = Logs::capture();
+    let (mut server, origin) = (RedisServer::with_room_for_a_bus().await, Origin::versioned());
+    server.restart_with("cluster-enabled yes\nuser away on >away ~* +@all").await;
+    let mut add_slots = redis::cmd("CLUSTER");
+    add_slots.arg("ADDSLOTS").arg(Vec::from_iter(0..16_384));
+    add_slots.exec_async(&mut server.connect().await.unwrap()).await.unwrap();
+    wait_until_serving(&server).await;
+    // The reader asks the way at one address and is sent to another, so that the second alone can be cut.
+    let (seed, primary) = (Relay::to(server.port()).await, Relay::to(server.port()).await);
+    for relay in [&seed, &primary] {
+        relay.rewrite(&format!(":{}\r\n", server.port()), &format!(":{}\r\n", primary.port));
+    }
+    let reader = Instance::redis_only(&seed.url.replace("//", "//away:away@"), &origin).await;
+    reader.fill("/x").await;
+    server.run(&["SAVE"]).await;
+
+    primary.cut();
+    wait_for("the reader to notice", async || reader.redis.health().trouble.is_some()).await;
+    server.run(&["ACL", "SETUSER", "away", "off"]).await;
+    server.run(&["CLIENT", "KILL", "USER", "away"]).await;
+    wait_for("the refusal", async || !logs.lines_with("WRONGPASS").is_empty()).await;
+    origin.change("/x");
+    Instance::redis_only(&server.url(), &origin).await.purge(Purge::path("/x")).await;
+
+    server.restart().await;
+    wait_until_serving(&server).await;
+    primary.point_at(server.port());
+    reader.wait_until_delivered().await;
+    assert_eq!(reader.version("/x").await, 2);
 }
 
 #[tokio::test]

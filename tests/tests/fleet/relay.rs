@@ -9,6 +9,7 @@ use tokio::sync::{Notify, RwLock, RwLockWriteGuard};
 
 pub struct Relay {
     pub url: String,
+    pub port: u16,
     state: Arc<State>,
 }
 
@@ -25,7 +26,8 @@ struct State {
 impl Relay {
     pub async fn to(port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let relay = Self { url: format!("redis://{}/", listener.local_addr().unwrap()), state: Arc::default() };
+        let address = listener.local_addr().unwrap();
+        let relay = Self { url: format!("redis://{address}/"), port: address.port(), state: Arc::default() };
         relay.point_at(port);
         let state = Arc::clone(&relay.state);
         tokio::spawn(async move {
@@ -44,6 +46,13 @@ impl Relay {
     /// Closes every connection.
     pub fn hang_up(&self) {
         self.state.hung_up.notify_waiters();
+    }
+
+    /// Closes every connection, and each new one until it is pointed at a server again.
+    pub fn cut(&self) {
+        // Nothing can listen there.
+        self.point_at(0);
+        self.hang_up();
     }
 
     /// Holds back the replies on each connection that has asked for a large body, while the guard lives.
