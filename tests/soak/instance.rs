@@ -11,6 +11,7 @@ use axum::routing::{get, post};
 use axum::{Extension, Router, middleware};
 use cap::Cap;
 use herd_tests::sockets::Server;
+use tower_herd::backend::{Fleet, PurgeMode, Scope};
 use tower_herd::{CacheLayer, FillConcurrencyLayer, Handle, MemoryBackend, Purge, Tags, TieredBackend};
 use tower_herd_redis::RedisBackend;
 
@@ -22,7 +23,8 @@ use crate::page::{Database, Provenance, Route, Row, STALE_FOR, Subject, TTL};
 pub const UNDELIVERED: &str = "undelivered-purges";
 
 /// Small enough that entries are evicted.
-const MEMORY: usize = 4 << 20;
+const MEMORY: usize = 2 << 20;
+const MORE_PURGES_THAN_A_LOG_KEEPS: u64 = 300_000;
 const FILLS_IN_THE_FLEET: usize = 16;
 const LONGER_THAN_A_LEASE: Duration = Duration::from_secs(3);
 
@@ -37,6 +39,7 @@ struct Caller(Option<u8>);
 struct App {
     database: Database,
     handle: Handle,
+    memory: MemoryBackend,
     redis: RedisBackend,
 }
 
@@ -53,11 +56,13 @@ pub async fn serve(url: &str, database: &Path) {
     }));
 
     let redis = RedisBackend::new(url, "shop").unwrap();
-    let tiered = TieredBackend::new(MemoryBackend::new(MEMORY), redis.clone());
+    fill_purge_log(&redis);
+    let memory = MemoryBackend::new(MEMORY);
+    let tiered = TieredBackend::new(memory.clone(), redis.clone());
     let budget = FillConcurrencyLayer::from_budget(FILLS_IN_THE_FLEET, PROCESSES).unwrap().shared(redis.clone(), "db");
     let caller = |extensions: &Extensions| extensions.get::<Caller>()?.0;
     let public = CacheLayer::public().backend(tiered.clone());
-    let app = App { database: Database::at(database), handle: public.handle(), redis: redis.clone() };
+    let app = App { database: Database::at(database), handle: public.handle(), memory, redis: redis.clone() };
     let caches = [
         (Route::Public, public),
         (Route::Tenant, CacheLayer::per_tenant(caller).backend(tiered)),
@@ -75,6 +80,12 @@ pub async fn serve(url: &str, database: &Path) {
     let server = Server::axum(router.with_state(app));
     println!("{}", server.address);
     tokio::task::spawn_blocking(|| std::io::stdin().lines().count()).await.unwrap();
+}
+
+/// The run's own purges would take hours to fill it, and until then it grows as a leak does.
+fn fill_purge_log(redis: &RedisBackend) {
+    let log = redis.log();
+    (1..=MORE_PURGES_THAN_A_LOG_KEEPS).for_each(|unused| log.apply(Scope::from_bits(unused), PurgeMode::Hard));
 }
 
 fn text(headers: &HeaderMap, name: header::HeaderName) -> &str {
@@ -132,7 +143,10 @@ async fn purge(
     version.to_string()
 }
 
-/// Its tasks, and the bytes that it has allocated and not freed.
-async fn usage() -> String {
-    format!("{} {}", tokio::runtime::Handle::current().metrics().num_alive_tasks(), HEAP.allocated())
+/// Its tasks, and the bytes that it has allocated and not freed, less those of its entries.
+async fn usage(State(app): State<App>) -> String {
+    // A few large pages move these by a megabyte for minutes on end. Whatever is over the budget still counts.
+    let entries = MEMORY.min(app.memory.usage().bytes as usize);
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    format!("{tasks} {}", HEAP.allocated().saturating_sub(entries))
 }

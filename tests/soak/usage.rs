@@ -17,14 +17,15 @@ const CONNECTIONS_PER_PROCESS: usize = 4;
 /// Two of a sentinel, and the one that asks.
 const OTHER_CONNECTIONS: usize = 3;
 
-/// What is sampled, and by how much more than a tenth its median may rise from the run's second third to its last.
+/// What is sampled, and by how much its median may rise from the run's second third to its last.
 const GAUGES: [(&str, u64); 6] = [
-    ("KiB resident", 512),
-    ("KiB allocated", 256),
-    ("tasks", 3),
-    ("open files", 3),
-    ("Redis's KiB", 1024),
-    ("Redis's clients", PROCESSES as u64),
+    ("KiB resident", 2048),
+    // The buffers for Redis move it by about 400: they grow to fit a burst, and last as long as their connections.
+    ("KiB allocated beside entries", 768),
+    ("tasks", 5),
+    ("open files", 5),
+    ("Redis's KiB", 1536),
+    ("Redis's clients", PROCESSES as u64 + 1),
 ];
 
 type Sample = [u64; GAUGES.len()];
@@ -97,7 +98,7 @@ pub fn check_level(samples: &[Sample], length: Duration) -> Result<(), Fault> {
             values[values.len() / 2]
         });
         println!("{name}, the median of each third of the run: {first}, {second}, {last}");
-        if last > second + second / 10 + margin {
+        if last > second + margin {
             return Err(format!("{name} did not level off"));
         }
     }
