@@ -107,11 +107,12 @@ pub fn check_level(samples: &[Sample], length: Duration) -> Result<(), Fault> {
 
 /// Waits for every process to be back at the tasks and files of one that has yet to serve.
 pub async fn check_idle(fleet: &Fleet, idle: Usage) -> Result<(), Fault> {
-    let deadline = now() + MINUTE;
+    // A write that failed repeats its purge a minute later.
+    let deadline = now() + 2 * MINUTE;
     loop {
         match leftovers(fleet, idle).await? {
             None => break,
-            Some(left) if now() > deadline => return Err(format!("a minute after the last request, {left}")),
+            Some(left) if now() > deadline => return Err(format!("two minutes after the last request, {left}")),
             Some(_) => sleep(SECOND).await,
         }
     }
