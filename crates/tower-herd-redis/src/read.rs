@@ -61,8 +61,7 @@ impl Reader {
         let (router, names) = (Arc::clone(router), Arc::clone(names));
         let shared = (Arc::clone(&router), Arc::clone(&names));
         let batcher = Batcher::start(LARGEST_BATCH, router.dialer().patience(), move |jobs| {
-            let (router, names) = shared.clone();
-            async move { send(&router, &names, jobs).await }
+            send(Arc::clone(&shared.0), Command::new("GET", &shared.1.head), jobs)
         });
         Self { router, names, batcher }
     }
@@ -75,15 +74,7 @@ impl Reader {
     ) -> Result<(Option<Value>, Look), BackendError> {
         let asked = (self.router.time_at(name)?, Instant::now());
         let read = Command::new("GETRANGE", name).arg(-(SMALL_VALUE as i64)).arg("-1");
-        // A command on a lease has to be sent even if its caller goes, or its release could come first.
-        let (first, tail, head) = match first.is_none().then(|| self.batcher.bypass()).flatten() {
-            None => self.batcher.run((first, read)).await?,
-            Some(bypass) => {
-                let replies = Box::pin(send(&self.router, &self.names, vec![(first, read)])).await.swap_remove(0);
-                bypass.finish();
-                replies?
-            }
-        };
+        let (first, tail, head) = self.batcher.run((first, read)).await?;
         let tail = string(tail)?;
         Ok((first, Look { trailer: Trailer::parse(&tail), tail, head, asked }))
     }
@@ -132,16 +123,13 @@ impl Reader {
         }
         value.truncate(trailer.length);
         // Time that the replies waited to be read counts as lived.
-        match Entry::decode(key, value, keep_for.saturating_sub(asked.elapsed())) {
-            // Another entry may have been stored since this one was judged.
-            Some(mut entry) if entry.id() == trailer.id && entry.scopes() == trailer.scopes => {
-                if let Some((ago, at)) = softened {
-                    entry.expire(ago + at.elapsed());
-                }
-                Ok(Some((entry, trailer.position)))
-            }
-            _ => Ok(None),
+        let entry = Entry::decode(key, value, keep_for.saturating_sub(asked.elapsed()));
+        // Another entry may have been stored since this one was judged.
+        let mut entry = entry.filter(|entry| entry.id() == trailer.id && entry.scopes() == trailer.scopes);
+        if let Some((entry, (ago, at))) = entry.as_mut().zip(softened) {
+            entry.expire(ago + at.elapsed());
         }
+        Ok(entry.map(|entry| (entry, trailer.position)))
     }
 
     /// Zero if the key no longer holds the entry `id`, or never expires.
@@ -153,13 +141,13 @@ impl Reader {
     }
 }
 
-async fn send(router: &Router, names: &Names, jobs: Vec<Job>) -> Vec<Result<Replies, BackendError>> {
+async fn send(router: Arc<Router>, read_head: Command, jobs: Vec<Job>) -> Vec<Result<Replies, BackendError>> {
     let has_first: Vec<bool> = jobs.iter().map(|(first, _)| first.is_some()).collect();
     let mut commands = Vec::with_capacity(2 * jobs.len() + 1);
     for (first, read) in jobs {
         commands.extend(first.into_iter().chain([read]));
     }
-    commands.push(Command::new("GET", &names.head));
+    commands.push(read_head);
     let mut replies = router.call_each(commands).await;
     let head = replies.pop().unwrap_or(Ok(Value::Nil)).and_then(string).map(|head| head::parse(&head));
     let mut replies = replies.into_iter();
