@@ -14,8 +14,8 @@ use herd_tests::{
 use http::{Request, Response};
 use tokio::time::{Instant, sleep};
 use tower::{Layer, service_fn};
-use tower_herd::Served::{Hit, Miss};
-use tower_herd::{CacheLayer, FillConcurrencyLayer, Herd, Purge, Reason};
+use tower_herd::Served::{Hit, Miss, Stale};
+use tower_herd::{CacheLayer, CoalesceLayer, FillConcurrencyLayer, Herd, Purge, Reason};
 
 use crate::support::*;
 
@@ -154,5 +154,34 @@ async fn a_clone_that_outlives_its_fill_reads_for_nobody() {
     for text in ["second", "third"] {
         let value = kept.get_or_fill(1, async move || Ok::<_, Infallible>(text.to_owned())).await.unwrap();
         assert_eq!(*value, "second");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_is_refreshed_from_a_routes_stale_copy_does_not_undo_a_soft_purge() {
+    let herd = Herd::new();
+    let app = framing(daily(&herd), &boxed(daily(&herd).layer(Origin::counting())));
+    assert_reply(&send(&app, get("/a")).await, Miss, "v1");
+    herd.handle().purge(Purge::path("/1").soft()).await.unwrap();
+    for (served, expected) in [(Stale, "v1"), (Stale, "v1"), (Hit, "v2")] {
+        assert_reply(&send(&app, get("/a")).await, served, expected);
+        sleep(2 * SECOND).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_that_only_coalesces_hands_its_values_on() {
+    let (herd, database) = (Herd::new(), Origin::counting());
+    let rows = rows(&herd);
+    let own = rows.clone();
+    let inner = CoalesceLayer::new().layer(boxed(service_fn(move |_: Request<Body>| {
+        let row = read(&own, &database, 1);
+        async { Ok::<_, Infallible>(row.await.into_response()) }
+    })));
+    let app = framing(daily(&herd), &boxed(inner));
+    for expected in ["v1", "v2"] {
+        assert_reply(&send(&app, get("/a")).await, Miss, expected);
+        assert_reply(&send(&app, get("/a")).await, Hit, expected);
+        rows.purge(1).await.unwrap();
     }
 }

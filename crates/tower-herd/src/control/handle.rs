@@ -98,7 +98,7 @@ impl Handle {
     }
 
     /// Waits until every purge that was made here has reached the shared backend, and every write
-    /// whose client left has made its own. Await it before the process ends, once the server has stopped.
+    /// that failed or whose client left has made its own. Await it before the process ends, once the server has stopped.
     ///
     /// # Errors
     ///

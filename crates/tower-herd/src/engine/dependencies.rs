@@ -36,7 +36,9 @@ impl<'a> Dependency<'a> {
     /// The entry of another route. A stored one no longer tells how long its values live, so its `life` stands for theirs.
     pub(crate) fn on_entry(log: &PurgeLog, scopes: &'a [Scope], life: Option<&Life>) -> Self {
         let has_values = scopes.contains(&Scope::MADE_FROM_VALUES);
-        Self { scopes, bounds: Bounds::new(log, has_values, life.filter(|_| has_values)) }
+        // A stale one may be from before a soft purge, which what is made from it must not undo.
+        let life = life.filter(|life| has_values || !life.is_fresh(Moment::now()));
+        Self { scopes, bounds: Bounds::new(log, has_values, life) }
     }
 }
 

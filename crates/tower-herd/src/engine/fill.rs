@@ -277,7 +277,10 @@ impl<K: Kind> Fill<K> {
 
     /// Tells the fill that its caller is inside of that the answer is this new entry. It hears of the values by itself.
     pub(super) fn note_result(&self, entry: &Entry) {
-        self.nesting.note(Dependency::on_entry(&self.request.purges, entry.scopes(), None));
+        // A coalescer by itself has no copy to be purged.
+        if self.request.config.store.has_tiers() {
+            self.nesting.note(Dependency::on_entry(&self.request.purges, entry.scopes(), None));
+        }
     }
 
     fn hit_for_miss(&self) -> Option<Reason> {
