@@ -49,31 +49,23 @@ fn committing(route: MethodRouter, database: &Origin, commit: &Origin) -> Router
 
 #[tokio::test(start_paused = true)]
 async fn a_read_between_the_handlers_answer_and_the_commit_leaves_no_old_page() {
-    let (database, commit) = (Origin::versioned(), Origin::counting());
-    let app = committing(row(&database), &database, &commit);
-    commit.hold();
-    let writer = spawn(&app, request("PUT", "/row", &[]));
-    settle().await;
-    let old = send(&app, get("/row")).await.version();
-    commit.release();
-    writer.await.unwrap();
-    assert_eq!(send(&app, get("/row")).await.version(), old + 1);
-    sleep(2 * MINUTE).await;
-    assert!(send(&app, get("/row")).await.is_hit(), "a response that was sent purges no more");
-}
-
-#[tokio::test(start_paused = true)]
-async fn middleware_that_makes_a_new_response_before_it_commits_leaves_no_old_page() {
-    let (database, commit) = (Origin::versioned(), Origin::counting());
-    let renew = map_response(async |response: Response| Response::new(response.into_body()));
-    let app = committing(row(&database).layer(renew), &database, &commit);
-    commit.hold();
-    let writer = spawn(&app, request("PUT", "/row", &[]));
-    settle().await;
-    let old = send(&app, get("/row")).await.version();
-    commit.release();
-    writer.await.unwrap();
-    assert_eq!(send(&app, get("/row")).await.version(), old + 1);
+    for is_response_rebuilt in [false, true] {
+        let (database, commit) = (Origin::versioned(), Origin::counting());
+        let rebuild = map_response(async |response: Response| Response::new(response.into_body()));
+        let route = if is_response_rebuilt { row(&database).layer(rebuild) } else { row(&database) };
+        let app = committing(route, &database, &commit);
+        commit.hold();
+        let writer = spawn(&app, request("PUT", "/row", &[]));
+        settle().await;
+        let old = send(&app, get("/row")).await.version();
+        commit.release();
+        writer.await.unwrap();
+        assert_eq!(send(&app, get("/row")).await.version(), old + 1, "rebuilt: {is_response_rebuilt}");
+        sleep(2 * MINUTE).await;
+        send(&app, get("/row")).await;
+        settle().await;
+        assert_eq!(database.count(), 2, "a response that was sent purges no more");
+    }
 }
 
 #[tokio::test(start_paused = true)]
