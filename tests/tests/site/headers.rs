@@ -20,7 +20,7 @@ async fn a_header_that_is_named_like_a_credential_is_one() {
     }
     let rig = Rig::new(hourly());
     rig.get("/").await;
-    for name in ["x-request-id", "idempotency-key", "x-user-agent", "x-monkey", "x-token-type", "hx-current-url", "1"] {
+    for name in ["x-request-id", "idempotency-key", "x-user-agent", "x-monkey", "x-token-type", "1"] {
         assert_eq!(rig.send(asking(&[(name, "1")])).await.served(), Hit, "{name}");
     }
 }
@@ -54,6 +54,17 @@ async fn fragments_addresses_and_overrides_each_have_their_own_copy() {
         in_turn(&Rig::new(hourly()).service, [asking(&[request, target]), asking(&[target, request])]).await,
         ["v1"; 2]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fragment_that_prints_the_visitors_address_gives_it_to_nobody_else() {
+    let rig = Rig::with(hourly(), echoing("hx-current-url"));
+    for served in [Miss, Hit] {
+        for address in ["https://shop.test/reset?token=secret", "https://shop.test/"] {
+            let fragment = asking(&[("hx-request", "true"), ("hx-current-url", address)]);
+            assert_reply(&rig.send(fragment).await, served, address);
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

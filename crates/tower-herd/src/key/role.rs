@@ -71,8 +71,8 @@ impl Role {
                 Self::Form
             }
             "turbo-frame" | "x-pjax" | "x-pjax-container" | "x-requested-with" => Self::Form,
-            // The first is the referring page, and the second is new for each request.
-            "hx-current-url" | "idempotency-key" | "x-idempotency-key" => Self::None,
+            // It is named like a secret, but is new for each request.
+            "idempotency-key" | "x-idempotency-key" => Self::None,
             "proxy-authorization"
             | "api-key"
             | "apikey"
