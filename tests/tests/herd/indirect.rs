@@ -11,7 +11,7 @@ use herd_tests::{
     Boxed, HOUR, MINUTE, Origin, SECOND, assert_idle, assert_reply, boxed, get, hourly, in_turn, replies, send, settle,
     start, texts,
 };
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use tokio::time::{Instant, sleep};
 use tower::{Layer, service_fn};
 use tower_herd::Served::{Hit, Miss, Stale};
@@ -183,5 +183,31 @@ async fn a_route_that_only_coalesces_hands_its_values_on() {
         assert_reply(&send(&app, get("/a")).await, Miss, expected);
         assert_reply(&send(&app, get("/a")).await, Hit, expected);
         rows.purge(1).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn pages_that_did_without_a_failing_route_are_purged_with_it_and_with_its_values() {
+    for purge_the_route in [false, true] {
+        let (herd, database) = (Herd::new(), Origin::counting());
+        let rows = rows(&herd);
+        let own = rows.clone();
+        let inner = boxed(daily(&herd).layer(boxed(service_fn(move |_: Request<Body>| {
+            let row = read(&own, &database, 1);
+            async {
+                // The second page's call waits for the first's.
+                sleep(SECOND).await;
+                let failure = (StatusCode::SERVICE_UNAVAILABLE, [("cache-control", "no-store")], row.await);
+                Ok::<_, Infallible>(failure.into_response())
+            }
+        }))));
+        let app = framing(daily(&herd), &inner);
+        replies(start(&app, ["/led", "/waited"].map(get)).await).await;
+        for served in [Hit, Miss] {
+            for path in ["/led", "/waited"] {
+                assert_eq!(send(&app, get(path)).await.served(), served, "{path}, {purge_the_route}");
+            }
+            herd.handle().purge(if purge_the_route { Purge::path("/1") } else { rows.purge_of(&1) }).await.unwrap();
+        }
     }
 }

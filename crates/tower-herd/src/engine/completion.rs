@@ -186,7 +186,7 @@ impl<K: Kind> Completion<K> {
     /// Gives the waiters a result that is still being made, and says what will become of it if it ends whole.
     pub(crate) fn share_stream(&mut self, metadata: &mut Metadata<K>, mut head: Entry, stream: K::Stream) -> Outcome {
         self.apply_inputs(metadata, &mut head);
-        self.fill.note_result(&head);
+        self.fill.note_scopes(head.scopes());
         let unstored = self.obstacle(metadata);
         self.share(metadata, &head, Some(stream), unstored, true);
         self.fill.outcome(Served::Miss, unstored)
@@ -202,7 +202,7 @@ impl<K: Kind> Completion<K> {
     ) -> Outcome {
         self.end_run();
         self.apply_inputs(&mut metadata, &mut entry);
-        self.fill.note_result(&entry);
+        self.fill.note_scopes(entry.scopes());
         if let Some(reason) = self.obstacle(&metadata) {
             on_stored();
             self.share(&metadata, &entry, None, Some(reason), self.copy().is_some());
@@ -297,13 +297,13 @@ impl<K: Kind> Completion<K> {
     pub(crate) async fn withhold(&mut self, status: Status<K::Failure>, reason: Reason) -> Outcome {
         // A result that was let go for want of memory says nothing against the old copy.
         let supersedes_copy = status.is_definite() && reason != Reason::Shed;
-        if let Some(leader) = &mut self.fill.leader {
+        if let Fill { leader: Some(leader), origin_nesting, .. } = &mut *self.fill {
             if matches!(status, Status::Success) {
                 leader.note_success(Some(reason));
             }
             leader.finish(|| match status {
                 Status::Denied => FlightResult::Denied,
-                Status::Failed(failure) => FlightResult::Failed(reason, Some(failure)),
+                Status::Failed(failure) => FlightResult::Failed(reason, Some(failure), origin_nesting.clone()),
                 Status::Success | Status::Absent | Status::Rejected => FlightResult::Unshared,
             });
         }
@@ -321,7 +321,8 @@ impl<K: Kind> Completion<K> {
     pub(crate) fn fail(mut self, reason: Reason) -> Outcome {
         self.end_run();
         self.give_up_lease(reason);
-        self.finish_flight(|| FlightResult::Failed(reason, None));
+        let nesting = self.fill.origin_nesting.clone();
+        self.finish_flight(|| FlightResult::Failed(reason, None, nesting));
         self.conclude(Some(reason))
     }
 
@@ -350,7 +351,7 @@ impl<K: Kind> Completion<K> {
             // No lease was held in the queue, and another instance may well have room.
             Stop::Refused(refusal) => {
                 self.finish_flight(|| match refusal {
-                    Refusal::Shed => FlightResult::Failed(Reason::Shed, None),
+                    Refusal::Shed => FlightResult::Failed(Reason::Shed, None, Nesting::default()),
                     Refusal::Abandoned => FlightResult::Abandoned,
                 });
                 (Served::Miss, Some(Reason::Shed), K::failed(Reason::Shed, None))

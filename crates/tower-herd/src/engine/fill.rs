@@ -18,7 +18,7 @@ use crate::backend::{Entry, Vary};
 use crate::clock::Moment;
 use crate::limit::{Limiter, Permit, PermitRequest, Refusal, Work, pause_at_random};
 use crate::observe::{Forward, Outcome, Reason, Served};
-use crate::purge::Position;
+use crate::purge::{Position, Scope};
 use crate::task;
 
 const FIRST_POLL: Duration = Duration::from_millis(2);
@@ -90,6 +90,10 @@ impl<K: Kind> Fill<K> {
     }
 
     pub(super) async fn run<O: Origin<K>>(mut self: Box<Self>, origin: O) -> Answer<K, O::Error> {
+        // A page that does without this answer, or gets one that is not kept, is still to be purged with it.
+        if self.nesting.dependencies().is_some() {
+            self.note_scopes(self.request.scopes());
+        }
         let config = Arc::clone(&self.request.config);
         if let Some(coalescer) = &config.coalescer
             && let Err((response, unstored)) = self.coalesce(coalescer).await
@@ -275,11 +279,11 @@ impl<K: Kind> Fill<K> {
         if lends_all { self.origin_nesting.clone() } else { self.origin_nesting.holding(&self.permits) }
     }
 
-    /// Tells the fill that its caller is inside of that the answer is this new entry. It hears of the values by itself.
-    pub(super) fn note_result(&self, entry: &Entry) {
+    /// Tells the fill that its caller is inside of what purges the answer. It hears of the values by itself.
+    pub(super) fn note_scopes(&self, scopes: &[Scope]) {
         // A coalescer by itself has no copy to be purged.
         if self.request.config.store.has_tiers() {
-            self.nesting.note(Dependency::on_entry(&self.request.purges, entry.scopes(), None));
+            self.nesting.note(Dependency::on_entry(&self.request.purges, scopes, None));
         }
     }
 

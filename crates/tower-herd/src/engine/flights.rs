@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::lookup::Variant;
-use super::{Kind, Request, Status};
+use super::{Kind, Nesting, Request, Status};
 use crate::backend::{CacheKey, Entry, Vary};
 use crate::clock::Moment;
 use crate::expiring::Expiring;
@@ -46,8 +46,8 @@ impl<K: Kind> Clone for Coalescer<K> {
 #[expect(clippy::large_enum_variant, reason = "it is kept in an `Arc`, and nearly always is the large one")]
 pub(super) enum FlightResult<K: Kind> {
     Shared(Shared<K>),
-    /// The waiters fail with the fill.
-    Failed(Reason, Option<K::Failure>),
+    /// The waiters fail with the fill. The nesting is that of its origin.
+    Failed(Reason, Option<K::Failure>, Nesting),
     /// The result is its own request's alone, and each waiter has to run its own.
     Unshared,
     /// The leader was turned away for who it is.
@@ -61,7 +61,7 @@ pub(super) struct Shared<K: Kind> {
     /// The entry's content, if that is still being made.
     pub(super) stream: Option<K::Stream>,
     /// That of its origin.
-    pub(super) nesting: super::Nesting,
+    pub(super) nesting: Nesting,
     /// Whether the leader found it in the store, and did not make it.
     pub(super) was_found: bool,
     pub(super) status: Status<K::Failure>,

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::fill::Fill;
 use super::flights::{FlightResult, Flights, Joined, Leader, Leading, Shared};
 use super::lookup::Variant;
-use super::{Kind, Purpose, Status};
+use super::{Kind, Nesting, Purpose, Status};
 use crate::limit::Priority;
 use crate::observe::{Event, Level, Reason};
 use crate::purge::{Position, Scope, Scopes};
@@ -101,14 +101,14 @@ impl<K: Kind> Wait<'_, K> {
     fn decide(&mut self, result: &FlightResult<K>) -> Next<K> {
         match result {
             FlightResult::Shared(shared) => self.consider(shared),
-            FlightResult::Failed(Reason::Shed, _) if self.fill.purpose == Purpose::WarmUp => Next::JoinAgain,
-            FlightResult::Failed(Reason::Timeout, _) if self.can_try_again() => Next::JoinAgain,
-            FlightResult::Failed(_, Some(failure))
+            FlightResult::Failed(Reason::Shed, ..) if self.fill.purpose == Purpose::WarmUp => Next::JoinAgain,
+            FlightResult::Failed(Reason::Timeout, ..) if self.can_try_again() => Next::JoinAgain,
+            FlightResult::Failed(_, Some(failure), _)
                 if K::basis_of(failure).is_some_and(|(scopes, since)| self.came_after_purge(scopes, since)) =>
             {
                 Next::JoinAfterwards
             }
-            FlightResult::Failed(reason, failure) => fail(*reason, failure.clone()),
+            FlightResult::Failed(reason, failure, origin) => self.fail_with(origin, *reason, failure.clone()),
             FlightResult::Denied if !std::mem::replace(&mut self.has_seen_denial, true) => Next::JoinAgain,
             FlightResult::Denied | FlightResult::Unshared => Next::RunAlone,
             FlightResult::Abandoned => Next::JoinAgain,
@@ -137,11 +137,11 @@ impl<K: Kind> Wait<'_, K> {
                 self.fill.nesting.note_fill(&shared.nesting);
                 match shared.was_found {
                     true => self.fill.nesting.note_copy(&request.purges, entry),
-                    false => self.fill.note_result(entry),
+                    false => self.fill.note_scopes(entry.scopes()),
                 }
                 Next::Answer((response, shared.unstored))
             }
-            _ if failure.is_some() => fail(Reason::Status, failure.cloned()),
+            _ if failure.is_some() => self.fail_with(&shared.nesting, Reason::Status, failure.cloned()),
             (None, Some(variant)) if self.variant_moves < MAX_VARIANT_MOVES => {
                 self.variant_moves += 1;
                 self.fill.variant = variant;
@@ -149,6 +149,12 @@ impl<K: Kind> Wait<'_, K> {
             }
             _ => Next::RunAlone,
         }
+    }
+
+    /// Fails as another fill has. What its `origin` read may be the cause, so the caller's page is purged with that.
+    fn fail_with(&self, origin: &Nesting, reason: Reason, failure: Option<K::Failure>) -> Next<K> {
+        self.fill.nesting.note_fill(origin);
+        fail(reason, failure)
     }
 
     /// Whether the request came after a purge of `scopes` that a result from `since` does not reflect.
