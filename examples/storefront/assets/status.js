@@ -15,7 +15,7 @@ function show(timings) {
 
 show(performance.getEntriesByType("navigation")[0].serverTiming ?? []);
 
-document.addEventListener("htmx:afterSwap", ({ detail }) => {
-  const header = detail.xhr.getResponseHeader("Server-Timing") ?? "";
+document.addEventListener("htmx:after:swap", ({ detail }) => {
+  const header = detail.ctx.response.headers.get("Server-Timing") ?? "";
   show([...header.matchAll(/(\w+);desc=([\w-]+)/g)].map(([, name, description]) => ({ name, description })));
 });
