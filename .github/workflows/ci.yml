@@ -32,7 +32,7 @@ jobs:
     timeout-minutes: 15
     steps:
       - uses: actions/checkout@v5
-      - run: cargo install --locked --debug cargo-deny@0.19.0
+      - run: cargo install --locked --debug cargo-deny@0.22.3
       - run: scripts/check-dependencies
 
   oldest-rust:

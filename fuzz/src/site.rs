@@ -13,7 +13,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{Layer, ServiceExt};
 use tower_herd::{Cache, CacheLayer, Outcome, Served};
 
-pub const HOUR: Duration = Duration::from_secs(3600);
+pub const HOUR: Duration = Duration::from_hours(1);
 
 pub type Body = BoxBody<Bytes, Infallible>;
 pub type Handler = BoxCloneSyncService<Request<Empty<Bytes>>, Response<Body>, Infallible>;

@@ -11,7 +11,7 @@ use crate::{Fault, now};
 const SAMPLE_EVERY: Duration = Duration::from_secs(2);
 const SHOW_EVERY: usize = 15;
 /// Before this the caches are still filling.
-const SHORTEST_JUDGED: Duration = Duration::from_secs(600);
+const SHORTEST_JUDGED: Duration = Duration::from_mins(10);
 /// Three, and one on which it may ask a cluster the way.
 const CONNECTIONS_PER_PROCESS: usize = 4;
 /// Two of a sentinel, and the one that asks.

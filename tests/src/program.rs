@@ -1,5 +1,6 @@
 //! Runs an example's real binary and talks to it over loopback.
 
+use std::assert_matches;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
@@ -114,7 +115,7 @@ impl Program {
 pub async fn refusal(binary: &str, flags: &[&str]) -> String {
     let output = in_time(command(binary, flags).output()).await.unwrap();
     let error = String::from_utf8(output.stderr).unwrap();
-    assert!(matches!(output.status.code(), Some(1 | 2)), "{flags:?}: {error}");
+    assert_matches!(output.status.code(), Some(1 | 2), "{flags:?}: {error}");
     error
 }
 

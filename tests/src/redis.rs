@@ -29,7 +29,7 @@ pub use self::tls::Certificates;
 use crate::wait_for;
 
 /// Only a broken test waits this long, however loaded the machine is.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_mins(1);
 const ADMIN_PASSWORD: &str = "admin-password";
 
 /// One `redis-server` process.

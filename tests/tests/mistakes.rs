@@ -3,6 +3,8 @@
 //! A program of its own, because some of the lines are logged once in a process.
 //! `scripts/check-package` has the mistakes that need other Cargo features.
 
+use std::assert_matches;
+
 use axum::extract::Request;
 use axum::middleware::map_request;
 use axum::{Router, routing};
@@ -42,7 +44,7 @@ async fn try_out(route: routing::MethodRouter, headers: &[(&str, &str)]) -> Repl
 #[track_caller]
 fn assert_said_once(logs: &Logs, remedy: &str) {
     let lines = [logs.lines_with("WARN"), logs.lines_with("ERROR")].concat();
-    assert!(matches!(&lines[..], [only] if only.contains(remedy)), "{lines:#?}");
+    assert_matches!(&lines[..], [only] if only.contains(remedy));
 }
 
 #[tokio::test]

@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::outages::Outage;
 
-const LONGEST_REPLAY: Duration = Duration::from_secs(300);
+const LONGEST_REPLAY: Duration = Duration::from_mins(5);
 
 #[derive(Debug, Parser)]
 enum Command {

@@ -26,7 +26,7 @@ use crate::harness::{
 pub const ALL: [Cache; 5] =
     [herd::BUNDLE, axum_response_cache::CACHE, tower_http_cache::CACHE, hitbox::CACHE, http_cache_tower_server::CACHE];
 
-pub const LIFETIME: Duration = Duration::from_secs(3600);
+pub const LIFETIME: Duration = Duration::from_hours(1);
 
 /// Room for every key of every suite, in the peers that count entries.
 const MAX_ENTRIES: u64 = 2_000_000;

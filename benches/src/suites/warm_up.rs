@@ -40,7 +40,7 @@ async fn rates() -> Vec<f64> {
     let database = Database::embedded(folder.path(), PRODUCTS as u32, &budget).await.expect("a database");
     let direct: Router = Router::new().route(ROUTE, get(products::show)).with_state(database.clone());
     // Shorter lives would end during the run, since a warm-up gives each entry a random fraction.
-    let lifetime = Duration::from_secs(24 * 3600);
+    let lifetime = Duration::from_hours(24);
     let cache = Herd::new().backend(herd::roomy()).fill_limit(budget.fills);
     let (cached, handle) = (catalog::routes(database.clone(), &cache, lifetime), cache.handle());
 

@@ -15,7 +15,7 @@ use crate::{RedisBackend, RedisConfigError};
 const DEFAULT_TIMEOUT: Duration = Duration::from_millis(50);
 const DEFAULT_LEASE: Duration = Duration::from_secs(2);
 const SHORTEST_LEASE: Duration = Duration::from_millis(100);
-const LONGEST_SETTING: Duration = Duration::from_secs(3600);
+const LONGEST_SETTING: Duration = Duration::from_hours(1);
 
 /// Makes a [`RedisBackend`] with settings other than the defaults.
 ///

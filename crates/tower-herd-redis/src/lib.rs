@@ -12,7 +12,7 @@
 //!
 //! let redis = RedisBackend::new("redis://127.0.0.1/", "shop")?;
 //! let cache = CacheLayer::public()
-//!     .ttl(Duration::from_secs(3600))
+//!     .ttl(Duration::from_hours(1))
 //!     .backend(TieredBackend::new(MemoryBackend::default(), redis));
 //! # Ok(()) }
 //! ```

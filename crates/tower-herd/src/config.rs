@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::HeaderName;
 
-const LONGEST_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+const LONGEST_DURATION: Duration = Duration::from_hours(100 * 365 * 24);
 
 /// A setting that cannot work.
 ///

@@ -24,7 +24,7 @@ use crate::values::{Lifetimes, Value, Values};
 /// use std::time::Duration;
 /// use tower_herd::{FillConcurrencyLayer, Herd, Purge};
 ///
-/// let hour = Duration::from_secs(3600);
+/// let hour = Duration::from_hours(1);
 /// let herd = Herd::new().fill_limit(FillConcurrencyLayer::new(8));
 ///
 /// let pages = herd.public().ttl(hour);

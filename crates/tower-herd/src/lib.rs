@@ -6,7 +6,7 @@
 //! use tower_herd::CacheLayer;
 //!
 //! # async fn product() {} async fn update() {}
-//! let cache = CacheLayer::public().ttl(Duration::from_secs(3600));
+//! let cache = CacheLayer::public().ttl(Duration::from_hours(1));
 //! let app: Router = Router::new().route("/products/{id}", get(product).put(update).route_layer(cache));
 //! ```
 //!
@@ -39,7 +39,7 @@
 //!
 //! # let sessions = tower::layer::util::Identity::new();
 //! let app: Router = Router::new()
-//!     .route("/", get(async || (Extension(Ttl(Duration::from_secs(3600))), "shared")))
+//!     .route("/", get(async || (Extension(Ttl(Duration::from_hours(1))), "shared")))
 //!     .route("/basket", get(async || "never shared"))
 //!     .layer(sessions)
 //!     .layer(CacheLayer::public().session_cookies(["id"]).ignore_tracking_params());
@@ -56,7 +56,7 @@
 //! use std::time::Duration;
 //!
 //! let herd = tower_herd::Herd::new();
-//! let prices = herd.values::<u64, u32>("price").ttl(Duration::from_secs(3600));
+//! let prices = herd.values::<u64, u32>("price").ttl(Duration::from_hours(1));
 //!
 //! assert_eq!(*prices.get_or_fill(42, || load_price(42)).await?, 500);
 //! prices.purge(42).await?; // after a write

@@ -9,7 +9,7 @@ use sqlx::{Any, AnyConnection, AnyPool, ConnectOptions, Connection, FromRow};
 
 use crate::Budget;
 
-type Query<'q, T> = QueryAs<'q, Any, T, AnyArguments<'q>>;
+type Query<'q, T> = QueryAs<'q, Any, T, AnyArguments>;
 
 /// Fills have a pool of their own, so a cold cache cannot keep a write or a balance waiting.
 #[derive(Clone, Debug)]

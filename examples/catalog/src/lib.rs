@@ -21,7 +21,7 @@ pub use crate::budget::Budget;
 pub use crate::database::Database;
 pub use crate::error::Error;
 
-const MINUTE: Duration = Duration::from_secs(60);
+const MINUTE: Duration = Duration::from_mins(1);
 /// Room for a million products. A body that is not stored cannot be resumed.
 const MAX_EXPORT_BYTES: usize = 64 << 20;
 

@@ -45,7 +45,7 @@ async fn orders(Extension(user): Extension<User>) -> String {
 #[tokio::main]
 pub async fn main() -> Result<()> {
     let cache =
-        CacheLayer::per_user(|extensions| extensions.get::<User>().map(|user| user.0)).ttl(Duration::from_secs(600));
+        CacheLayer::per_user(|extensions| extensions.get::<User>().map(|user| user.0)).ttl(Duration::from_mins(10));
     // The layer that is added last runs first.
     let app = Router::new()
         .route("/orders", get(orders).route_layer(cache))

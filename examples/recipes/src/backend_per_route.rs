@@ -13,7 +13,7 @@ use tower_herd_redis::RedisBackend;
 
 use crate::client::read;
 
-const HOUR: Duration = Duration::from_secs(3600);
+const HOUR: Duration = Duration::from_hours(1);
 
 fn replica(redis: RedisBackend) -> Router {
     let products = CacheLayer::public().ttl(HOUR).backend(TieredBackend::new(MemoryBackend::default(), redis.clone()));

@@ -15,7 +15,7 @@ use tower_herd::{Herd, Purges, Values};
 
 use crate::client::{read, send};
 
-const HOUR: Duration = Duration::from_secs(3600);
+const HOUR: Duration = Duration::from_hours(1);
 
 /// A stand-in, in which every product has the same price.
 #[derive(Default)]

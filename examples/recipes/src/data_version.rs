@@ -41,7 +41,7 @@ pub async fn main() -> Result<()> {
     });
     // One counter covers every key, so requests for different keys can share a probe.
     let version = version.shared_by(|_request| ()).timeout(Duration::from_secs(10));
-    let cache = CacheLayer::public().ttl(Duration::from_secs(3600)).data_version(version);
+    let cache = CacheLayer::public().ttl(Duration::from_hours(1)).data_version(version);
     let app = Router::new().route("/total", get(total).route_layer(cache)).with_state(database.clone());
 
     assert_eq!(read(&app, "/total").await?, (Miss, "30".into()));

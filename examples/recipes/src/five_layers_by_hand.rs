@@ -18,8 +18,8 @@ use crate::client::read;
 #[tokio::main]
 pub async fn main() -> Result<()> {
     let store = StaleWhileRevalidateLayer::new(MemoryBackend::default())
-        .ttl(Duration::from_secs(3600))
-        .stale_for(Duration::from_secs(300));
+        .ttl(Duration::from_hours(1))
+        .stale_for(Duration::from_mins(5));
     let handle = store.handle();
     let cache = ServiceBuilder::new()
         .layer(CacheKeyLayer::public().salt("v3").ignore_query_params(["utm_*"]))

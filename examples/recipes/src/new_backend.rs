@@ -67,7 +67,7 @@ pub async fn main() -> Result<()> {
     // This line belongs in your tests. It needs the feature `conformance`.
     conformance::check(backend.clone()).await?;
 
-    let cache = CacheLayer::public().ttl(Duration::from_secs(3600)).backend(backend);
+    let cache = CacheLayer::public().ttl(Duration::from_hours(1)).backend(backend);
     let app = Router::new().route("/rates", get(async || "1.08").route_layer(cache));
     assert_eq!(read(&app, "/rates").await?.0, Served::Miss);
     assert_eq!(read(&app, "/rates").await?, (Served::Hit, "1.08".into()));

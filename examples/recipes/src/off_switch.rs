@@ -61,7 +61,7 @@ pub async fn main() -> Result<()> {
     publish(mount.path(), "on\n")?;
     symlink("..data/cache", mount.path().join("cache"))?;
 
-    let cache = CacheLayer::public().ttl(Duration::from_secs(3600));
+    let cache = CacheLayer::public().ttl(Duration::from_hours(1));
     let handle = cache.handle(); // `Handle::group` makes one switch of several layers
     follow_switch(mount.path().join("cache"), handle.clone(), Duration::from_millis(100)).await?;
     let app = Router::new().route("/rates", get(async || "1.08").route_layer(cache));
@@ -74,7 +74,7 @@ pub async fn main() -> Result<()> {
                 sleep(Duration::from_millis(10)).await;
             }
         };
-        timeout(Duration::from_secs(60), noticed).await?;
+        timeout(Duration::from_mins(1), noticed).await?;
         assert_eq!(read(&app, "/rates").await?.0, served);
     }
     Ok(())

@@ -32,9 +32,9 @@ pub async fn main() -> Result<()> {
     // The key must hold all that the handler reads: for the rota, the role as well as the clinic.
     let by_clinic = CacheLayer::per_tenant(|extensions| extensions.get::<Staff>().map(|staff| staff.clinic))
         .key_with(|request| request.extensions.get::<Staff>().map(|staff| staff.role))
-        .ttl(Duration::from_secs(600));
+        .ttl(Duration::from_mins(10));
     let by_person = CacheLayer::per_user(|extensions| extensions.get::<Staff>().map(|staff| staff.id))
-        .ttl(Duration::from_secs(600));
+        .ttl(Duration::from_mins(10));
     let clinics = by_clinic.handle();
     let app = Router::new()
         .route("/rota", get(rota).route_layer(by_clinic))

@@ -22,7 +22,7 @@ async fn greet(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infa
 
 async fn serve(listener: TcpListener) -> Result<()> {
     // Built once, outside the loop, so that all connections share one cache.
-    let service = CacheLayer::public().ttl(Duration::from_secs(60)).layer(service_fn(greet));
+    let service = CacheLayer::public().ttl(Duration::from_mins(1)).layer(service_fn(greet));
     loop {
         let (stream, _) = listener.accept().await?;
         let service = TowerToHyperService::new(service.clone());

@@ -19,7 +19,7 @@ async fn execute(query: String) -> impl IntoResponse {
 
 #[tokio::main]
 pub async fn main() -> Result<()> {
-    let cache = CacheLayer::public().ttl(Duration::from_secs(600));
+    let cache = CacheLayer::public().ttl(Duration::from_mins(10));
     let app = Router::new()
         .route("/search", post(execute).route_layer((PostQueryLayer::new(), cache.clone())))
         .route("/graphql", post(execute).route_layer((PostQueryLayer::graphql(), cache)));

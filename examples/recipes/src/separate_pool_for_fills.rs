@@ -43,7 +43,7 @@ pub async fn main() -> Result<()> {
 
     // A request that bypasses the cache takes no permit. This route is the same for everyone, so
     // credentials are ignored, and signed-in visitors cannot drain the pool either.
-    let cache = CacheLayer::public().ignore_credentials().ttl(Duration::from_secs(3600)).fill_limit(limit.clone());
+    let cache = CacheLayer::public().ignore_credentials().ttl(Duration::from_hours(1)).fill_limit(limit.clone());
     let slow = Arc::new(Semaphore::new(0));
     let app = Router::new()
         .route("/products/{id}", get(product).route_layer(cache).with_state((fills, Arc::clone(&slow))))

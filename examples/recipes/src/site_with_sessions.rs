@@ -19,7 +19,7 @@ use tower_sessions::{MemoryStore, Session, SessionManagerLayer};
 
 use crate::client::{exchange, send};
 
-const HOUR: Duration = Duration::from_secs(3600);
+const HOUR: Duration = Duration::from_hours(1);
 
 #[derive(Clone)]
 struct User(u64);

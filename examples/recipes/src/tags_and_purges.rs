@@ -29,7 +29,7 @@ async fn update(Path(id): Path<u64>) -> impl IntoResponse {
 #[tokio::main]
 pub async fn main() -> Result<()> {
     // A purge reaches the routes that share a backend, as the clones of a layer do.
-    let cache = CacheLayer::public().ttl(Duration::from_secs(3600));
+    let cache = CacheLayer::public().ttl(Duration::from_hours(1));
     let handle = cache.handle();
     let app = Router::new()
         .route("/products/{id}", get(async || "A product").put(update).route_layer(cache.clone()))

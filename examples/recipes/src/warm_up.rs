@@ -20,7 +20,7 @@ async fn readiness(State(is_warm): State<Arc<AtomicBool>>) -> StatusCode {
 
 #[tokio::main]
 pub async fn main() -> Result<()> {
-    let cache = CacheLayer::public().ttl(Duration::from_secs(24 * 3600));
+    let cache = CacheLayer::public().ttl(Duration::from_hours(24));
     let (handle, is_warm) = (cache.handle(), Arc::<AtomicBool>::default());
     let app = Router::new()
         .route("/products/{id}", get(async || "A product").route_layer(cache))
@@ -36,7 +36,7 @@ pub async fn main() -> Result<()> {
         .header("x-forwarded-proto", "https")
         .per_second(1000)
         // A pod that is half warm is better than one that never starts.
-        .cancel_on(tokio::time::sleep(Duration::from_secs(120)))
+        .cancel_on(tokio::time::sleep(Duration::from_mins(2)))
         .await;
     println!("warm-up: {report}");
     is_warm.store(true, Ordering::SeqCst);

@@ -15,7 +15,7 @@ use tower_herd_redis::RedisBackend;
 
 use crate::client::read;
 
-const HOUR: Duration = Duration::from_secs(3600);
+const HOUR: Duration = Duration::from_hours(1);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The service and the worker must agree on the namespace.

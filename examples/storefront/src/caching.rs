@@ -21,7 +21,7 @@ use crate::price::Price;
 use crate::visitor::SESSION_COOKIE;
 
 /// Purges keep the copies current. This only bounds how long a change made behind the shop's back goes unseen.
-const LIFETIME: Duration = Duration::from_secs(3600);
+const LIFETIME: Duration = Duration::from_hours(1);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The database as handlers see it: through the cache.

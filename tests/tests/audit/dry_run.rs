@@ -15,7 +15,7 @@ use tower_herd::{
 use crate::shop::{MISTAKES, route, send_traffic, shop, wait_for_verdicts};
 
 fn for_a_minute() -> CacheLayer {
-    CacheLayer::public().ttl(Duration::from_secs(60))
+    CacheLayer::public().ttl(Duration::from_mins(1))
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,5 +1,6 @@
 //! `Cache-Status`, the typed outcome, tracing events, and the counters on the handle.
 
+use std::assert_matches;
 use std::sync::Arc;
 
 use herd_tests::logs::Logs;
@@ -137,7 +138,7 @@ async fn a_purge_that_does_not_reach_the_backend_is_counted_and_logged() {
     server.kill();
     let rig = Rig::new(hourly().backend(RedisBackend::new(server.url(), "shop").unwrap()));
     assert_eq!(rig.request("PUT", "/x", &[]).await.status, 200);
-    assert!(matches!(rig.handle.purge(Purge::all()).await, Err(PurgeError::Backend(_))));
+    assert_matches!(rig.handle.purge(Purge::all()).await, Err(PurgeError::Backend(_)));
     assert_eq!(rig.handle.stats().backend_errors, 2);
     assert_eq!(logs.lines_with("the cache backend failed").len(), 1);
 }

@@ -1,5 +1,7 @@
 //! Awkward names purge exactly what they name, or are refused by name.
 
+use std::assert_matches;
+
 use axum::Extension;
 use axum::body::Body;
 use herd_tests::{Call, Rig, get, hourly};
@@ -145,7 +147,7 @@ async fn a_name_that_can_match_nothing_is_refused_by_name() {
         (tag, " ", "empty"),
     ] {
         let error = rig.handle.purge(purge(name.to_owned()).soft()).await.unwrap_err();
-        assert!(matches!(error, PurgeError::Invalid { .. }));
+        assert_matches!(error, PurgeError::Invalid { .. });
         assert!(error.to_string().contains(&format!("{name:?}")) && error.to_string().contains(rule), "{error}");
     }
     assert_eq!(rig.get("/x").await.served(), Hit);

@@ -1,5 +1,6 @@
 //! What one instance does while Redis is away, and when it is back.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use axum::http::StatusCode;
@@ -96,7 +97,7 @@ async fn a_purge_made_in_an_outage_holds_here_fails_and_is_delivered_later() {
 
     origin.change("/purged");
     origin.change("/written");
-    assert!(matches!(purger.handle.purge(Purge::path("/purged")).await, Err(PurgeError::Backend(_))));
+    assert_matches!(purger.handle.purge(Purge::path("/purged")).await, Err(PurgeError::Backend(_)));
     assert_eq!(purger.request("PUT", "/written", &[]).await.status, StatusCode::OK);
     assert_eq!((purger.version("/purged").await, purger.redis.health().undelivered_purges), (2, 2));
 

@@ -1,5 +1,7 @@
 //! What rented servers refuse, and the ways in which they want to be reached.
 
+use std::assert_matches;
+
 use futures_util::stream::{self, BoxStream, StreamExt};
 use herd_tests::fleet::{Instance, Tiers, keys, patient, wait_until_sharing};
 use herd_tests::redis::{Certificates, RedisCluster, RedisServer};
@@ -143,7 +145,7 @@ async fn a_certificate_that_nobody_vouches_for_is_accepted_only_when_asked() {
     is_shared_through(patient(&server.url()).danger_accept_invalid_certificates()).await;
     is_shared_through(patient(&format!("{}#insecure", server.url()))).await;
     let plain = patient(&server.url().replace("rediss", "redis")).danger_accept_invalid_certificates();
-    assert!(matches!(plain.build(), Err(RedisConfigError::Tls(_))));
+    assert_matches!(plain.build(), Err(RedisConfigError::Tls(_)));
 }
 
 #[tokio::test]
@@ -153,6 +155,6 @@ async fn tls_works_on_a_cluster_whose_certificate_names_none_of_its_addresses() 
     let redis = patient(&cluster.url()).root_certificates(certificates.authority);
     fails_with(redis.clone(), "certificate").await;
     fails_with(redis.clone().tls_server_name("other.test"), "certificate").await;
-    assert!(matches!(redis.clone().tls_server_name("cache.test:6379").build(), Err(RedisConfigError::Tls(_))));
+    assert_matches!(redis.clone().tls_server_name("cache.test:6379").build(), Err(RedisConfigError::Tls(_)));
     is_shared_through(redis.tls_server_name("cache.test")).await;
 }

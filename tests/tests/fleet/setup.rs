@@ -1,5 +1,6 @@
 //! URLs, logins and TLS, and what is said when they are wrong.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use herd_tests::fleet::{Instance, Tiers, fleet_cache, patient, wait_until_sharing};
@@ -53,8 +54,8 @@ async fn a_bad_namespace_or_setting_is_refused() {
     }
     let builder = patient(&server.url());
     for duration in [Duration::ZERO, Duration::MAX] {
-        assert!(matches!(builder.clone().timeout(duration).build(), Err(RedisConfigError::Setting(_))));
-        assert!(matches!(builder.clone().lease(duration).build(), Err(RedisConfigError::Setting(_))));
+        assert_matches!(builder.clone().timeout(duration).build(), Err(RedisConfigError::Setting(_)));
+        assert_matches!(builder.clone().lease(duration).build(), Err(RedisConfigError::Setting(_)));
     }
     let outside_a_runtime = std::thread::spawn(move || builder.build()).join().unwrap();
     assert_eq!(outside_a_runtime.unwrap_err(), RedisConfigError::NoRuntime);
@@ -200,11 +201,11 @@ async fn tls_works_with_the_servers_authority_and_with_no_other() {
         mistrustful.health().trouble.is_some_and(|cause| cause.contains("certificate"))
     })
     .await;
-    assert!(matches!(patient(&server.url()).root_certificates("no PEM").build(), Err(RedisConfigError::Tls(_))));
-    assert!(matches!(
+    assert_matches!(patient(&server.url()).root_certificates("no PEM").build(), Err(RedisConfigError::Tls(_)));
+    assert_matches!(
         patient(&server.url().replace("rediss", "redis")).root_certificates(authority).build(),
         Err(RedisConfigError::Tls(_))
-    ));
+    );
 }
 
 #[tokio::test]

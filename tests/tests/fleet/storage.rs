@@ -1,5 +1,7 @@
 //! What is kept in Redis, and what it costs to get it back.
 
+use std::assert_matches;
+
 use axum::body::Bytes;
 use futures_util::future::join_all;
 use herd_tests::fleet::{FEED, HEAD, Instance, calls, entries, evict, keys, wait_for_entries};
@@ -232,7 +234,7 @@ async fn a_hit_is_one_plain_read_and_asks_for_records_only_once_if_it_is_older_t
     };
     assert_eq!(cost_of_hits(&newcomer).await, [16, 0, 16, 1]);
     // Two entries may want the same place in the instance's notes.
-    assert!(matches!(cost_of_hits(&newcomer).await, [16, 0, 0 | 1, 1]));
+    assert_matches!(cost_of_hits(&newcomer).await, [16, 0, 0 | 1, 1]);
     wait_for("the veteran to hear its purge", async || cost_of_hits(&veteran).await == [16, 0, 0, 1]).await;
 }
 

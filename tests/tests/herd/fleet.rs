@@ -1,5 +1,6 @@
 //! Herds that share a Redis.
 
+use std::assert_matches;
 use std::io;
 
 use herd_tests::fleet::patient;
@@ -106,8 +107,8 @@ async fn a_flush_waits_for_a_purge_that_redis_has_not_taken_and_a_herd_that_ends
     redis.connected().await;
     let [flushed, dropped] = [(); 2].map(|()| Herd::new().backend(redis.clone()).handle());
     server.freeze();
-    assert!(matches!(flushed.purge(Purge::tag("a")).await, Err(PurgeError::Backend(_))));
-    assert!(matches!(flushed.flush(SECOND / 10).await, Err(PurgeError::Undelivered { count: 1 })));
+    assert_matches!(flushed.purge(Purge::tag("a")).await, Err(PurgeError::Backend(_)));
+    assert_matches!(flushed.flush(SECOND / 10).await, Err(PurgeError::Undelivered { count: 1 }));
     drop(dropped);
     assert_eq!(logs.lines_with("Await `Handle::flush`").len(), 1);
 

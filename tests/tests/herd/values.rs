@@ -1,5 +1,6 @@
 //! A value has the protections that a page has.
 
+use std::assert_matches;
 use std::future::pending;
 use std::io;
 use std::sync::Arc;
@@ -58,9 +59,9 @@ async fn a_timeout_a_shed_fill_and_a_panic_are_told_apart() {
     let rows = rows(&herd).fill_timeout(MINUTE);
     let never = || pending::<io::Result<String>>();
     let (stuck, queued) = tokio::join!(rows.get_or_fill(1, never), rows.get_or_fill(2, never));
-    assert!(matches!((stuck, queued), (Err(ValueError::Timeout), Err(ValueError::Shed))));
+    assert_matches!((stuck, queued), (Err(ValueError::Timeout), Err(ValueError::Shed)));
     let broken = rows.get_or_fill(3, || -> std::future::Ready<io::Result<String>> { panic!("a bug in the function") });
-    assert!(matches!(broken.await, Err(ValueError::Panicked)));
+    assert_matches!(broken.await, Err(ValueError::Panicked));
     assert_idle(&herd.handle());
 }
 

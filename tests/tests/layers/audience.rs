@@ -1,5 +1,6 @@
 //! Who may see a response: credentials, tenants, users, and responses that are one client's own.
 
+use std::assert_matches;
 use std::collections::HashSet;
 
 use axum::Router;
@@ -216,7 +217,7 @@ async fn an_identity_function_that_finds_nothing_is_warned_about_once() {
     in_turn(&working, [by_staff("/", 1, 1), get("/")]).await;
     in_turn(&CacheLayer::per_tenant(clinic).ttl(HOUR).layer(Origin::counting()), copies(5, "/")).await;
     let warnings = logs.lines_with("WARN");
-    assert!(matches!(&warnings[..], [only] if only.contains("per_tenant") && only.contains("outside")), "{warnings:?}");
+    assert_matches!(&warnings[..], [only] if only.contains("per_tenant") && only.contains("outside"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -232,6 +233,6 @@ async fn a_layer_that_bypasses_nearly_everything_warns_once_with_the_remedy() {
 
     in_turn(&hourly().layer(Origin::counting()), (0..300).map(|_| with_cookie())).await;
     let warnings = logs.lines_with("WARN");
-    assert!(matches!(&warnings[..], [only] if only.contains("ignore_cookies")), "{warnings:?}");
+    assert_matches!(&warnings[..], [only] if only.contains("ignore_cookies"));
     assert_eq!(logs.lines_with("secret"), [""; 0]);
 }

@@ -1,5 +1,7 @@
 //! One fill per key, and whom its response reaches.
 
+use std::assert_matches;
+
 use herd_tests::logs::Logs;
 use herd_tests::{
     Call, MINUTE, Origin, SECOND, assert_reply, copies, get, get_with, hourly, in_turn, limited_to, numbered, replies,
@@ -140,7 +142,7 @@ async fn a_fill_runs_in_the_span_of_its_leader() {
     let logs = Logs::capture();
     let app = hourly().layer(Origin::new(|_: &Call| tracing::info!("querying")));
     send(&app, get("/")).instrument(tracing::info_span!("the_leader")).await;
-    assert!(matches!(&logs.lines_with("querying")[..], [only] if only.contains("the_leader")));
+    assert_matches!(&logs.lines_with("querying")[..], [only] if only.contains("the_leader"));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]

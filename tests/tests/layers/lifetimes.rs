@@ -1,5 +1,6 @@
 //! How long a response is fresh, and what the client is told.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use axum::Extension;
@@ -47,7 +48,7 @@ async fn with_no_lifetime_nothing_is_stored_and_one_warning_says_what_to_set() {
     let app = CacheLayer::public().layer(Origin::counting());
     assert_eq!(in_turn(&app, copies(3, "/")).await, ["v1", "v2", "v3"]);
     assert_eq!(send(&app, get("/")).await.reason(), Some(Reason::NoLifetime));
-    assert!(matches!(&logs.lines_with("WARN")[..], [only] if only.contains(".ttl(")));
+    assert_matches!(&logs.lines_with("WARN")[..], [only] if only.contains(".ttl("));
 }
 
 #[tokio::test(start_paused = true)]

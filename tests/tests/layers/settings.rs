@@ -44,7 +44,7 @@ fn a_setter_for_values_in_the_source_panics_with_the_same_message() {
 
 #[tokio::test(start_paused = true)]
 async fn the_largest_settings_that_are_accepted_overflow_nothing() {
-    let century = Duration::from_secs(100 * 365 * 24 * 3600);
+    let century = Duration::from_hours(100 * 365 * 24);
     let limit = FillConcurrencyLayer::new(usize::MAX).queue_timeout(century).max_queue(usize::MAX);
     let cache = CacheLayer::public().ttl(century).stale_for(century).stale_if_error(century).fill_timeout(century);
     let cache = cache.max_body(usize::MAX).backend(MemoryBackend::new(usize::MAX)).fill_limit(limit);

@@ -1,5 +1,7 @@
 //! The warnings that say why little is cached.
 
+use std::assert_matches;
+
 use axum::{Extension, Router, routing};
 use herd_tests::logs::Logs;
 use herd_tests::{Body, HOUR, Origin, Rig, copies, get, hourly, in_turn, numbered, request};
@@ -18,7 +20,7 @@ async fn warnings(rig: Rig, requests: impl IntoIterator<Item = Request<Body>>) -
 
 #[track_caller]
 fn assert_one_with(warnings: &[String], wanted: &[&str]) {
-    assert!(matches!(warnings, [only] if wanted.iter().all(|text| only.contains(text))), "{warnings:#?}");
+    assert_matches!(warnings, [only] if wanted.iter().all(|text| only.contains(text)));
     assert!(!warnings[0].contains("ignore_credentials"), "{warnings:#?}");
 }
 

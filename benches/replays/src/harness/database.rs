@@ -70,7 +70,7 @@ impl Database {
     pub async fn define(&self, sql: &str) -> anyhow::Result<()> {
         let grant = "GRANT ALL ON ALL TABLES IN SCHEMA public TO service;
                      GRANT ALL ON ALL SEQUENCES IN SCHEMA public TO service; ANALYZE";
-        sqlx::raw_sql(&format!("{sql};{grant}")).execute(&self.admin).await?;
+        sqlx::raw_sql(sqlx::AssertSqlSafe(format!("{sql};{grant}"))).execute(&self.admin).await?;
         Ok(())
     }
 

@@ -51,7 +51,7 @@ impl Postgres {
     /// Runs `sql` as the superuser.
     pub async fn run(&self, sql: &str) -> anyhow::Result<()> {
         let mut connection = PgConnection::connect(&self.url("admin", "postgres")).await?;
-        sqlx::raw_sql(sql).execute(&mut connection).await?;
+        sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&mut connection).await?;
         Ok(connection.close().await?)
     }
 

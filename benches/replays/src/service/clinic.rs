@@ -39,7 +39,7 @@ pub async fn routes(flags: &Flags) -> anyhow::Result<Router> {
         let fills = FillConcurrencyLayer::from_budget(FILL_SHARE, INSTANCES)?;
         let pool = flags.pool(fills.per_process().try_into()?)?;
         let cache = CacheLayer::per_tenant(|extensions| extensions.get::<Clinic>().map(|clinic| clinic.0))
-            .ttl(Duration::from_secs(3600))
+            .ttl(Duration::from_hours(1))
             .data_version(data_version(flags.pool(PROBES)?))
             .backend(flags.tiered().await?)
             .fill_limit(fills);

@@ -14,7 +14,7 @@ use tower_herd::backend::BackendError;
 const MAX_CAUSES: usize = 16;
 /// A server at its limit takes one write and refuses the next. That is one spell of trouble.
 const REFUSAL_LASTS: Duration = Duration::from_secs(3);
-const QUIET_BETWEEN_SPELLS: Duration = Duration::from_secs(60);
+const QUIET_BETWEEN_SPELLS: Duration = Duration::from_mins(1);
 
 #[derive(Debug)]
 pub(crate) struct Status {

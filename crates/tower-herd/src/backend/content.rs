@@ -11,7 +11,7 @@ const LEAST_KEPT_CHUNK: usize = 4 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Content {
-    pub(crate) chunks: SmallVec<[Bytes; 1]>,
+    pub(crate) chunks: SmallVec<Bytes, 1>,
     pub(crate) trailers: Option<Box<HeaderMap>>,
 }
 

@@ -55,7 +55,7 @@ impl Entry {
     /// use std::time::Duration;
     /// use tower_herd::backend::{CacheKey, Entry};
     ///
-    /// let minute = Duration::from_secs(60);
+    /// let minute = Duration::from_mins(1);
     /// let entry = Entry::new(CacheKey::for_path("/products/42"), http::Response::new("Anvil"), minute)
     ///     .stale_for(minute)
     ///     .tag("product:42");
@@ -111,7 +111,7 @@ impl Entry {
             self.content.compact(ownership)?;
         }
         let Content { chunks, trailers } = &mut self.content;
-        let mut values = SmallVec::<[&mut HeaderValue; 16]>::new();
+        let mut values = SmallVec::<&mut HeaderValue, 16>::new();
         for value in [&mut self.headers].into_iter().chain(trailers.as_deref_mut()).flat_map(HeaderMap::values_mut) {
             match fields::constant(value.as_bytes()) {
                 Some(constant) => *value = constant,
@@ -119,7 +119,7 @@ impl Entry {
             }
         }
 
-        let mut pieces = SmallVec::<[&[u8]; 16]>::from_slice(&[self.key.as_bytes()]);
+        let mut pieces = SmallVec::<&[u8], 16>::from([self.key.as_bytes()]);
         pieces.extend(values.iter().map(|value| value.as_bytes()));
         pieces.extend(chunks.iter().filter(|_| packs_body).map(|chunk| &chunk[..]));
         let mut buffer = Bytes::from(pieces.concat());

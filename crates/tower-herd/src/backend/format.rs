@@ -152,7 +152,7 @@ impl<'a> Reader<'a> {
             stale_for: self.span()?,
             stale_if_error: self.span()?,
             slide: self.span()?,
-            own_ttl: Some(self.span()?).filter(|_| flags & HAS_OWN_TTL != 0),
+            own_ttl: (flags & HAS_OWN_TTL != 0).then_some(self.span()?),
             received: SystemTime::UNIX_EPOCH.checked_add(self.span()?)?,
         })
     }

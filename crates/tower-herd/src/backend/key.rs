@@ -227,7 +227,7 @@ impl CacheKey {
     /// The scopes that the request alone decides.
     pub(crate) fn scopes(&self) -> Scopes {
         match self.part(Label::Value) {
-            Some(name) => Scopes::from_slice(&[Scope::ALL, Scope::values(name), self.path_scope()]),
+            Some(name) => Scopes::from([Scope::ALL, Scope::values(name), self.path_scope()]),
             None => Scope::covering(self.path(), self.identity()),
         }
     }
@@ -239,7 +239,7 @@ impl CacheKey {
     }
 
     pub(crate) fn describe(bytes: &[u8]) -> impl fmt::Display {
-        Description(bytes)
+        fmt::from_fn(|f| write_description(bytes, f))
     }
 }
 
@@ -252,40 +252,34 @@ fn parts(mut key: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     })
 }
 
-struct Description<'a>(&'a [u8]);
-
-impl fmt::Display for Description<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let digest = |secret: &[u8]| blake3::hash(secret).to_hex()[..8].to_owned();
-        for (index, (label, content)) in parts(self.0).enumerate() {
-            let Some((label, name)) = Label::NAMES.iter().find(|(known, _)| *known as u8 == label) else { continue };
-            write!(f, "{}{name}=", if index == 0 { "" } else { " " })?;
-            match label {
-                // An authority can begin with a user's name and password.
-                Label::Host => {
-                    write!(f, "{}", content.rsplit(|byte| *byte == b'@').next().unwrap_or_default().escape_ascii())?
-                }
-                Label::Forwarded | Label::Path | Label::Method | Label::Value => {
-                    write!(f, "{}", content.escape_ascii())?
-                }
-                Label::Query => {
-                    for (index, pair) in content.split(|byte| *byte == b'&').enumerate() {
-                        // Without an equals sign, the name is the value.
-                        let (name, value) =
-                            pair.split_at(pair.iter().position(|byte| *byte == b'=').map_or(0, |at| at + 1));
-                        write!(f, "{}{}#{}", if index == 0 { "" } else { "&" }, name.escape_ascii(), digest(value))?;
-                    }
-                }
-                _ => write!(f, "#{}", digest(content))?,
+fn write_description(key: &[u8], f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let digest = |secret: &[u8]| blake3::hash(secret).to_hex()[..8].to_owned();
+    for (index, (label, content)) in parts(key).enumerate() {
+        let Some((label, name)) = Label::NAMES.iter().find(|(known, _)| *known as u8 == label) else { continue };
+        write!(f, "{}{name}=", if index == 0 { "" } else { " " })?;
+        match label {
+            // An authority can begin with a user's name and password.
+            Label::Host => {
+                write!(f, "{}", content.rsplit(|byte| *byte == b'@').next().unwrap_or_default().escape_ascii())?
             }
+            Label::Forwarded | Label::Path | Label::Method | Label::Value => write!(f, "{}", content.escape_ascii())?,
+            Label::Query => {
+                for (index, pair) in content.split(|byte| *byte == b'&').enumerate() {
+                    // Without an equals sign, the name is the value.
+                    let (name, value) =
+                        pair.split_at(pair.iter().position(|byte| *byte == b'=').map_or(0, |at| at + 1));
+                    write!(f, "{}{}#{}", if index == 0 { "" } else { "&" }, name.escape_ascii(), digest(value))?;
+                }
+            }
+            _ => write!(f, "#{}", digest(content))?,
         }
-        Ok(())
     }
+    Ok(())
 }
 
 impl fmt::Display for CacheKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Description(&self.0).fmt(f)
+        write_description(&self.0, f)
     }
 }
 

@@ -7,10 +7,10 @@ use crate::clock::Moment;
 use crate::observe::Reason;
 use crate::purge::Scopes;
 
-const LONGEST_DEFAULT_STALE: Duration = Duration::from_secs(300);
+const LONGEST_DEFAULT_STALE: Duration = Duration::from_mins(5);
 /// The bounds on how long an expired copy is kept only so that a 304 can renew it.
-const LEAST_KEPT_FOR_VALIDATORS: Duration = Duration::from_secs(600);
-const MOST_KEPT_FOR_VALIDATORS: Duration = Duration::from_secs(3600);
+const LEAST_KEPT_FOR_VALIDATORS: Duration = Duration::from_mins(10);
+const MOST_KEPT_FOR_VALIDATORS: Duration = Duration::from_hours(1);
 
 /// On what conditions a result may answer other requests than its own.
 #[derive(Debug)]

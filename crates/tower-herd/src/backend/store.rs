@@ -21,7 +21,7 @@ use crate::purge::{Position, Watch};
 
 /// Errors that are closer together than this are one run, whatever succeeds between them: a full
 /// server refuses every write and answers every read.
-const QUIET_BETWEEN_RUNS: Duration = Duration::from_secs(60);
+const QUIET_BETWEEN_RUNS: Duration = Duration::from_mins(1);
 
 /// How far a read goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

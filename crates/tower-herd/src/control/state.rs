@@ -25,7 +25,7 @@ pub(crate) struct Control {
     pub(super) ledger: Arc<Ledger>,
     warmed: Warmed,
     /// The runtimes under which it is listed in `CACHES`.
-    runtimes: Mutex<SmallVec<[runtime::Id; 1]>>,
+    runtimes: Mutex<SmallVec<runtime::Id, 1>>,
     /// Writes that have lost their client, and have yet to purge.
     unfinished_writes: AtomicUsize,
     /// Set for a worker, until it has looked whether anyone else uses its backend.

@@ -64,7 +64,7 @@ type Progress<'a> = Box<dyn FnMut(&WarmReport) + Send + 'a>;
 /// use std::time::Duration;
 /// use tower_herd::CacheLayer;
 ///
-/// let cache = CacheLayer::public().ttl(Duration::from_secs(3600));
+/// let cache = CacheLayer::public().ttl(Duration::from_hours(1));
 /// let handle = cache.handle();
 /// let app: Router = Router::new().route("/products/{id}", get(|| async { "Anvil" }).route_layer(cache));
 ///

@@ -11,7 +11,7 @@ use crate::clock::Moment;
 use crate::observe::Once;
 
 const MAX_SAMPLE: usize = 8192;
-const WATCHED_FOR: Duration = Duration::from_secs(600);
+const WATCHED_FOR: Duration = Duration::from_mins(10);
 
 /// The first keys that were warmed.
 #[derive(Debug, Default)]

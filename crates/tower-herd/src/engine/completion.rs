@@ -112,7 +112,7 @@ impl<K: Kind> Completion<K> {
         let mut since = fill.fence.since;
         if let Some(copy) = self.copy().filter(|_| renews_copy) {
             // The content is as old as the copy, so a purge since the copy was read covers it.
-            tags.extend_from_slice(copy.scopes());
+            tags.extend_from_slice_copy(copy.scopes());
             since = request.position_on_arrival;
         }
         // Some origins leave names off the `Vary` of their default result, which must not then answer everyone.
@@ -141,7 +141,7 @@ impl<K: Kind> Completion<K> {
 
     /// The scopes of a result that gets no [`Metadata`]: the request's, `tags`, and those of the values that it has read.
     pub(crate) fn scopes_with(&self, mut tags: Scopes) -> Arc<[Scope]> {
-        tags.extend_from_slice(self.request().scopes());
+        tags.extend_from_slice_copy(self.request().scopes());
         if let Some(dependencies) = self.fill.origin_nesting.dependencies() {
             tags.extend(dependencies.lock().scopes());
         }

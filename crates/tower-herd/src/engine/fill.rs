@@ -45,7 +45,7 @@ pub(super) struct Fill<K: Kind> {
     /// Set once it has been coalesced, and has not been answered by another fill.
     pub(super) leader: Option<Leader<K>>,
     pub(super) fence: Fence,
-    pub(super) permits: SmallVec<[Arc<Permit>; 1]>,
+    pub(super) permits: SmallVec<Arc<Permit>, 1>,
 }
 
 /// Why a fill ends without an answer from its origin.

@@ -19,20 +19,20 @@ tokio::task_local!(static NESTING: Nesting);
 pub(crate) struct Nesting {
     fill: Option<Arc<Innermost>>,
     /// From the innermost outward. They are inline, so that a bypass allocates nothing to lend its permit.
-    loans: SmallVec<[Loan; 1]>,
+    loans: SmallVec<Loan, 1>,
 }
 
 /// The innermost fill, which is the one that a value goes into.
 struct Innermost {
     /// Its own, and those of the fills further out.
-    keys: SmallVec<[CacheKey; 1]>,
+    keys: SmallVec<CacheKey, 1>,
     dependencies: Mutex<Dependencies>,
     /// The fills that are made from its result, and so from all that it reads.
     readers: Mutex<Readers>,
     has_ended: AtomicBool,
 }
 
-type Readers = SmallVec<[Weak<Innermost>; 1]>;
+type Readers = SmallVec<Weak<Innermost>, 1>;
 
 impl Innermost {
     fn add(&self, dependency: Dependency<'_>) {
@@ -56,7 +56,7 @@ impl Innermost {
 #[derive(Clone, Default)]
 pub(crate) struct Carried {
     fill: Weak<Innermost>,
-    loans: SmallVec<[Loan; 1]>,
+    loans: SmallVec<Loan, 1>,
 }
 
 impl Carried {
@@ -117,9 +117,9 @@ impl Nesting {
     }
 
     #[inline]
-    fn loans_with(&self, permits: &[Arc<Permit>]) -> SmallVec<[Loan; 1]> {
+    fn loans_with(&self, permits: &[Arc<Permit>]) -> SmallVec<Loan, 1> {
         match permits {
-            [only] if self.loans.is_empty() => SmallVec::from_buf([Arc::downgrade(only)]),
+            [only] if self.loans.is_empty() => SmallVec::inline([Arc::downgrade(only)]),
             _ => permits.iter().rev().map(Arc::downgrade).chain(self.loans.iter().cloned()).collect(),
         }
     }

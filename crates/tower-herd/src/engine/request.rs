@@ -41,7 +41,7 @@ pub(crate) struct Config<K: Kind> {
 
 impl<K: Kind> Config<K> {
     pub(crate) const DEFAULT_MAX_SIZE: usize = 8 << 20;
-    pub(crate) const DEFAULT_FILL_TIMEOUT: Duration = Duration::from_secs(60);
+    pub(crate) const DEFAULT_FILL_TIMEOUT: Duration = Duration::from_mins(1);
 
     pub(crate) fn new(store: Store, rules: K::Rules) -> Self {
         Self {

@@ -1,5 +1,6 @@
 //! Byte ranges (RFC 9110 §14), cut from a whole response without copying.
 
+use core::fmt::NumBuffer;
 use std::collections::VecDeque;
 use std::io::Write;
 use std::ops::RangeInclusive;
@@ -25,7 +26,9 @@ pub(crate) fn answer(ranges: &HeaderValue, response: Response<CachedBody>) -> Re
         return response;
     };
     let ranges = match ranges {
-        Ok(ranges) if !ranges.is_empty() && ranges.windows(2).all(|pair| pair[0].end() < pair[1].start()) => ranges,
+        Ok(ranges) if !ranges.is_empty() && ranges.array_windows().all(|[one, next]| one.end() < next.start()) => {
+            ranges
+        }
         Err(RangeUnsatisfiableError::Unsatisfiable) => return unsatisfiable(response, length),
         _ => return response,
     };
@@ -82,7 +85,7 @@ fn content_range(range: &RangeInclusive<u64>, length: u64) -> Option<HeaderValue
     let mut text = arrayvec::ArrayString::<80>::new();
     for (before, number) in [("bytes ", *range.start()), ("-", *range.end()), ("/", length)] {
         text.push_str(before);
-        text.push_str(itoa::Buffer::new().format(number));
+        text.push_str(number.format_into(&mut NumBuffer::new()));
     }
     HeaderValue::from_str(&text).ok()
 }

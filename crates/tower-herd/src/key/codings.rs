@@ -1,5 +1,6 @@
 //! `Accept-Encoding` in one spelling, so that those which mean the same get the same key.
 
+use core::fmt::NumBuffer;
 use std::cmp::Reverse;
 
 use http::{HeaderMap, header};
@@ -13,7 +14,7 @@ const USUAL: [&[u8]; 4] = [b"gzip", b"deflate", b"br", b"zstd"];
 
 /// Writes the codings with `separator` between them.
 pub(super) fn write(request: &HeaderMap, separator: &[u8], key: &mut KeyBuf) {
-    let mut codings = SmallVec::<[(Reverse<u16>, usize, &[u8]); 8]>::new();
+    let mut codings = SmallVec::<(Reverse<u16>, usize, &[u8]), 8>::new();
     for member in fields::members(request, header::ACCEPT_ENCODING, b',') {
         // What cannot be read stays as it is, and so equals only itself.
         let (name, weight) = fields::weighted(member).unwrap_or((member, fields::FULL_WEIGHT));
@@ -36,7 +37,7 @@ pub(super) fn write(request: &HeaderMap, separator: &[u8], key: &mut KeyBuf) {
         if !are_equal && *weight < fields::FULL_WEIGHT {
             // No header holds a zero byte, so this is unlike any member that could not be read.
             key.write(b"\0");
-            key.write(itoa::Buffer::new().format(*weight).as_bytes());
+            key.write(weight.format_into(&mut NumBuffer::new()).as_bytes());
         }
     }
 }

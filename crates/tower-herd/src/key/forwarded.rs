@@ -1,5 +1,7 @@
 //! The address that the client used, as proxies tell it.
 
+use core::fmt::NumBuffer;
+
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
 use crate::backend::{KeyBuf, Label};
@@ -24,7 +26,9 @@ pub(super) fn write(headers: &HeaderMap, key: &mut KeyBuf) {
             let (name, _) = fields::name_and_value(pair);
             if !name.eq_ignore_ascii_case(b"for") && !name.eq_ignore_ascii_case(b"by") {
                 key.part_with(Label::Forwarded, |key| {
-                    [itoa::Buffer::new().format(hop).as_bytes(), b":", pair].iter().for_each(|bytes| key.write(bytes))
+                    [hop.format_into(&mut NumBuffer::new()).as_bytes(), b":", pair]
+                        .iter()
+                        .for_each(|bytes| key.write(bytes))
                 });
             }
         }

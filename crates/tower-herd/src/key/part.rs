@@ -1,5 +1,6 @@
 //! Users' values as parts of a key.
 
+use core::fmt::NumBuffer;
 use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -77,12 +78,6 @@ impl KeyWriter<'_> {
         self.0.write(&[kind, low, high]);
         self.0.write(content);
     }
-
-    /// As decimal text, so that a purge finds its tenant whatever the integer's width.
-    #[inline]
-    fn integer(&mut self, value: impl itoa::Integer) {
-        self.token(TEXT, itoa::Buffer::new().format(value).as_bytes());
-    }
 }
 
 impl fmt::Debug for KeyWriter<'_> {
@@ -114,7 +109,8 @@ macro_rules! integers {
         impl KeyPart for $type {
             #[inline]
             fn write_to(&self, key: &mut KeyWriter<'_>) {
-                key.integer(*self);
+                // As decimal text, so that a purge finds its tenant whatever the integer's width.
+                key.token(TEXT, self.format_into(&mut NumBuffer::new()).as_bytes());
             }
 
             fn write_all_to(members: &[Self], key: &mut KeyWriter<'_>) {
@@ -128,7 +124,7 @@ macro_rules! integers {
         impl KeyPart for NonZero<$type> {
             #[inline]
             fn write_to(&self, key: &mut KeyWriter<'_>) {
-                key.integer(self.get());
+                self.get().write_to(key);
             }
         }
     )*};
@@ -174,7 +170,7 @@ impl KeyPart for str {
 
 impl<T: KeyPart> KeyPart for [T] {
     fn write_to(&self, key: &mut KeyWriter<'_>) {
-        key.integer(self.len());
+        self.len().write_to(key);
         T::write_all_to(self, key);
     }
 }
@@ -235,7 +231,7 @@ macro_rules! record_integers {
     ($($method:ident: $type:ty),*) => {
         $(fn $method(&mut self, value: $type) {
             self.open_bytes = None;
-            self.key.integer(value);
+            value.write_to(&mut self.key);
         })*
     };
 }
@@ -249,7 +245,7 @@ impl Hasher for Recorder<'_> {
     fn write_u8(&mut self, value: u8) {
         match self.open_bytes.take() {
             Some(start) if value == 0xff => self.key.0.as_bytes_mut()[start] = TEXT,
-            _ => self.key.integer(value),
+            _ => value.write_to(&mut self.key),
         }
     }
 

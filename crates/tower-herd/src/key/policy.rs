@@ -106,7 +106,7 @@ impl KeyPolicy {
 
     /// Adds the headers that choose another form of the page, in an order that is not the client's.
     fn write_form(&self, request: &HeaderMap, key: &mut KeyBuf) {
-        let mut names: SmallVec<[&HeaderName; 8]> =
+        let mut names: SmallVec<&HeaderName, 8> =
             request.keys().filter(|name| chooses_form(request, name) && !self.headers.contains(name)).collect();
         names.sort_unstable_by_key(|name| name.as_str());
         names.into_iter().for_each(|name| self.write_header(request, name, key));

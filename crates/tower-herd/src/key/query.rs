@@ -53,7 +53,7 @@ impl QueryRules {
         });
     }
 
-    fn kept<'a>(&self, query: &'a str) -> SmallVec<[&'a str; 32]> {
+    fn kept<'a>(&self, query: &'a str) -> SmallVec<&'a str, 32> {
         query.split('&').filter(|pair| !self.ignored.has_name_of(pair.as_bytes())).collect()
     }
 

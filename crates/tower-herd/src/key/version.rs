@@ -46,7 +46,7 @@ type Group = (Vec<u8>, Vec<u8>);
 ///
 /// # async fn read_counter() -> std::io::Result<i64> { Ok(7) }
 /// let version = DataVersion::new(|_request| read_counter()).shared_by(|_request| ());
-/// let cache = CacheLayer::public().ttl(Duration::from_secs(3600)).data_version(version);
+/// let cache = CacheLayer::public().ttl(Duration::from_hours(1)).data_version(version);
 /// ```
 #[derive(Clone)]
 pub struct DataVersion {

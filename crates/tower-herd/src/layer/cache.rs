@@ -29,7 +29,7 @@ use crate::pages::{FutureOf, HttpService, PageConfig, PageService};
 /// use tower_herd::CacheLayer;
 ///
 /// # async fn product() {} async fn update() {}
-/// let cache = CacheLayer::public().ttl(Duration::from_secs(3600));
+/// let cache = CacheLayer::public().ttl(Duration::from_hours(1));
 /// let app: Router = Router::new().route("/products/{id}", get(product).put(update).route_layer(cache));
 /// ```
 #[derive(Clone, Debug)]

@@ -33,7 +33,7 @@ use crate::pages::{Decision, Keying};
 ///
 /// let cache = ServiceBuilder::new()
 ///     .layer(CacheKeyLayer::per_tenant(|ext| ext.get::<Staff>().map(|staff| staff.clinic)).salt("v3"))
-///     .layer(StaleWhileRevalidateLayer::new(MemoryBackend::default()).ttl(Duration::from_secs(60)));
+///     .layer(StaleWhileRevalidateLayer::new(MemoryBackend::default()).ttl(Duration::from_mins(1)));
 /// let app: Router = Router::new().route("/rota", get(|| async { "Monday" }).route_layer(cache));
 /// ```
 #[derive(Clone, Debug)]

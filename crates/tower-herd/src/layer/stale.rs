@@ -29,8 +29,8 @@ use crate::pages::{FutureOf, HttpService, PageConfig, PageService, Rules};
 /// use tower_herd::{MemoryBackend, StaleWhileRevalidateLayer};
 ///
 /// let store = StaleWhileRevalidateLayer::new(MemoryBackend::default())
-///     .ttl(Duration::from_secs(3600))
-///     .stale_for(Duration::from_secs(300));
+///     .ttl(Duration::from_hours(1))
+///     .stale_for(Duration::from_mins(5));
 /// let app: Router = Router::new().route("/rates", get(|| async { "1.08" }).route_layer(store));
 /// ```
 #[derive(Clone)]

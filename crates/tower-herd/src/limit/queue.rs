@@ -114,7 +114,7 @@ impl Queue {
     #[inline]
     pub(super) fn try_take(self: &Arc<Self>, lane: Lane) -> Option<Slot> {
         let take = |taken: u64| self.has_room(taken).then(|| taken + lane.unit());
-        self.taken.fetch_update(Ordering::AcqRel, Ordering::Acquire, take).ok()?;
+        self.taken.try_update(Ordering::AcqRel, Ordering::Acquire, take).ok()?;
         Some(Slot { queue: Arc::clone(self), lane })
     }
 
@@ -129,7 +129,7 @@ impl Queue {
             let mut state = self.state.lock();
             let take_or_wait =
                 |taken: u64| Some(if self.has_room(taken) { taken + class.lane.unit() } else { taken | HAS_WAITERS });
-            let before = self.taken.fetch_update(Ordering::AcqRel, Ordering::Acquire, take_or_wait);
+            let before = self.taken.try_update(Ordering::AcqRel, Ordering::Acquire, take_or_wait);
             if before.is_ok_and(|taken| self.has_room(taken)) {
                 return Some(Slot { queue: Arc::clone(self), lane: class.lane });
             }
@@ -152,7 +152,7 @@ impl Queue {
     #[inline]
     fn give_back(&self, lane: Lane) {
         let free = |taken: u64| (taken & HAS_WAITERS == 0).then(|| taken - lane.unit());
-        if self.taken.fetch_update(Ordering::AcqRel, Ordering::Acquire, free).is_err() {
+        if self.taken.try_update(Ordering::AcqRel, Ordering::Acquire, free).is_err() {
             self.pass_on(&mut self.state.lock(), lane);
         }
     }

@@ -19,7 +19,7 @@ use crate::expiring::Expiring;
 use crate::http::{conditional, range};
 use crate::observe::Reason;
 
-const REMEMBERED_FOR: Duration = Duration::from_secs(60);
+const REMEMBERED_FOR: Duration = Duration::from_mins(1);
 
 /// The keys of which a part has shown that the whole can be shared. Clients choose how long a key is,
 /// so only its hash is kept.

@@ -11,7 +11,7 @@ pub(crate) const MAX_PREFIX_DEPTH: usize = 32;
 /// The most tags that a result may have, and the most scopes that it may take from the values that it reads.
 pub(crate) const MAX_TAGS: usize = 1024;
 
-pub(crate) type Scopes = SmallVec<[Scope; 8]>;
+pub(crate) type Scopes = SmallVec<Scope, 8>;
 
 /// What a purge does to the copies that it covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,9 +49,9 @@ impl Scope {
     }
 
     fn digest(kind: u8, parts: &[&[u8]]) -> Self {
-        let mut name = SmallVec::<[u8; 128]>::from_slice(&[kind]);
+        let mut name = SmallVec::<u8, 128>::from([kind]);
         for part in parts {
-            name.extend_from_slice(part);
+            name.extend_from_slice_copy(part);
         }
         let digest = blake3::hash(&name);
         Self(u64::from_le_bytes(std::array::from_fn(|index| digest.as_bytes()[index])))
@@ -103,7 +103,7 @@ impl Scope {
 
     /// Every scope of a page but its tags.
     pub(crate) fn covering(path: &[u8], identity: Option<&[u8]>) -> Scopes {
-        let mut scopes = Scopes::from_slice(&[Self::ALL]);
+        let mut scopes = Scopes::from([Self::ALL]);
         let tenant = identity.map(Self::tenant);
         for own in Self::spellings(path) {
             scopes.push(own);
@@ -117,16 +117,16 @@ impl Scope {
 }
 
 /// One spelling for `/café` and `/caf%C3%A9`, in which `%2F` still differs from `/`.
-fn canonical(path: &[u8]) -> SmallVec<[u8; 128]> {
+fn canonical(path: &[u8]) -> SmallVec<u8, 128> {
     if !path.contains(&b'%') {
-        return SmallVec::from_slice(path);
+        return SmallVec::from(path);
     }
     let mut spelling = SmallVec::new();
     for segment in path.split(|byte| *byte == b'/') {
         for byte in percent_decode(segment) {
             match byte {
-                b'/' => spelling.extend_from_slice(b"%2F"),
-                b'%' => spelling.extend_from_slice(b"%25"),
+                b'/' => spelling.extend_from_slice_copy(b"%2F"),
+                b'%' => spelling.extend_from_slice_copy(b"%25"),
                 _ => spelling.push(byte),
             }
         }

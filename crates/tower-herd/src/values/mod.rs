@@ -60,7 +60,7 @@ type Encoder<V> = fn(&V) -> Result<Bytes, BoxError>;
 /// struct Product { name: String }
 /// # async fn load(_: u64) -> std::io::Result<Product> { Ok(Product { name: "Anvil".into() }) }
 ///
-/// let products = Herd::new().values::<u64, Product>("product").ttl(Duration::from_secs(3600));
+/// let products = Herd::new().values::<u64, Product>("product").ttl(Duration::from_hours(1));
 /// let product = products.get_or_fill(42, || load(42)).await?;
 /// assert_eq!(product.name, "Anvil");
 /// products.purge(42).await?;

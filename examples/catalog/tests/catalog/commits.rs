@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use herd_tests::{MINUTE, SECOND, in_time, wait_for};
-use sqlx::{Connection, Executor, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until};
@@ -24,14 +24,14 @@ async fn database(rows: i32) -> (Postgres, PgConnection) {
         "CREATE TABLE prices (id INT PRIMARY KEY, cents INT NOT NULL);
          INSERT INTO prices SELECT generate_series(1, {rows}), 0"
     );
-    connection.execute(create.as_str()).await.unwrap();
+    connection.execute(AssertSqlSafe(create)).await.unwrap();
     (postgres, connection)
 }
 
 async fn wait_for_count(connection: &mut PgConnection, rows: &str, wanted: i32) {
     let count = format!("SELECT COUNT(*)::INT FROM {rows}");
     wait_for(&format!("{wanted} of {rows}"), async || {
-        sqlx::query_scalar::<_, i32>(&count).fetch_one(&mut *connection).await.unwrap() == wanted
+        sqlx::query_scalar::<_, i32>(AssertSqlSafe(count.as_str())).fetch_one(&mut *connection).await.unwrap() == wanted
     })
     .await;
 }

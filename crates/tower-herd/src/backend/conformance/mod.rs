@@ -31,7 +31,7 @@ use super::{Backend, BoxFuture};
 use crate::BoxError;
 
 /// Only a backend that hangs takes this long over one rule.
-const TIME_PER_RULE: Duration = Duration::from_secs(120);
+const TIME_PER_RULE: Duration = Duration::from_mins(2);
 
 type Verdict = Result<(), BoxError>;
 type Rule = (&'static str, fn(Subject) -> BoxFuture<'static, Verdict>);

@@ -20,7 +20,7 @@ use crate::backend::{Backend, BoxFuture, CacheKey, Claim, Content, Entry, Fleet,
 use crate::http::body::CachedBody;
 use crate::{BoxError, Cache, CacheLayer, Handle, Outcome, Served, Tags};
 
-pub(super) const HOUR: Duration = Duration::from_secs(3600);
+pub(super) const HOUR: Duration = Duration::from_hours(1);
 /// Longer than the rounding of a backend that counts in whole seconds.
 pub(super) const A_WHILE: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -23,7 +23,7 @@ const SAMPLE_ONE_IN: u8 = 64;
 /// `Slot::told` holds the generation above these bits, and the reads told in it below.
 const COUNT_BITS: u32 = 2;
 /// moka's clock ignores tokio's paused time, so it only reclaims what is long dead.
-const EXPIRY_GRACE: Duration = Duration::from_secs(60);
+const EXPIRY_GRACE: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy)]
 struct Charge {

@@ -29,7 +29,7 @@ const CHUNK_OVERHEAD: usize = 64;
 const SLIDING_STEPS: u32 = 1024;
 /// Hits are counted only this far, so that those on a hot key do not write to shared memory.
 const MAX_COUNTED_HITS: u8 = 15;
-const LONGEST_UNCONFIRMED_INTERVAL: Duration = Duration::from_secs(300);
+const LONGEST_UNCONFIRMED_INTERVAL: Duration = Duration::from_mins(5);
 
 /// What decides when a stale copy is refreshed, and how soon it gets a permit.
 #[derive(Clone, Copy, Debug, Default)]

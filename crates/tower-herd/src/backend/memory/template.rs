@@ -26,7 +26,7 @@ const FIELD_OVERHEAD: usize = 320;
 #[allow(clippy::declare_interior_mutable_const, reason = "a static value has no count to share")]
 const BLANK: HeaderValue = HeaderValue::from_static("");
 
-pub(super) type OwnValues = SmallVec<[HeaderValue; 1]>;
+pub(super) type OwnValues = SmallVec<HeaderValue, 1>;
 
 /// Which response is made from an entry.
 #[derive(Clone, Copy, Debug)]

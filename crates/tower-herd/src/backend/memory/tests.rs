@@ -67,7 +67,7 @@ impl Page {
     /// Fills a new cache with it, checks the hits, and gives that cache's memory.
     async fn fill_and_hit(&self, methods: &[Method]) -> MemoryBackend {
         let (memory, page) = (MemoryBackend::default(), self.clone());
-        let cache = CacheLayer::public().ttl(std::time::Duration::from_secs(60)).backend(memory.clone());
+        let cache = CacheLayer::public().ttl(std::time::Duration::from_mins(1)).backend(memory.clone());
         let service = cache.layer(service_fn(move |request: Request<Body>| {
             std::future::ready(Ok::<_, Infallible>(page.response(request.method() == Method::HEAD)))
         }));
@@ -146,7 +146,7 @@ async fn a_thousand_lifetimes_do_not_use_the_shared_templates_up_for_good() {
         let (key, before) = (CacheKey::for_path(&format!("/{max_age}")), memory.usage().bytes);
         let response =
             Response::builder().header(header::CACHE_CONTROL, format!("max-age={max_age}")).body("").unwrap();
-        let entry = Entry::new(key.clone(), response, std::time::Duration::from_secs(60));
+        let entry = Entry::new(key.clone(), response, std::time::Duration::from_mins(1));
         assert!(store.put_local(&entry, store.log().position(), None).await);
         assert_eq!(memory.read(&key, store.log()).unwrap().headers, entry.headers);
         (key, memory.usage().bytes - before)

@@ -132,6 +132,6 @@ mod tests {
     fn lost_purges_that_are_forgotten_become_one_of_everything() {
         let recent = after(REMEMBERED as u64 + 10, u64::MAX);
         assert_eq!(recent.between(10, u64::MAX).len(), REMEMBERED);
-        assert!(matches!(recent.between(9, u64::MAX)[..], [purge] if purge.scope == Scope::ALL));
+        std::assert_matches!(recent.between(9, u64::MAX)[..], [purge] if purge.scope == Scope::ALL);
     }
 }

@@ -42,7 +42,7 @@ type IsRead = Arc<dyn Fn(&Parts, &[u8]) -> bool + Send + Sync>;
 /// use std::time::Duration;
 /// use tower_herd::{CacheLayer, PostQueryLayer};
 ///
-/// let cache = (PostQueryLayer::new(), CacheLayer::public().ttl(Duration::from_secs(60)));
+/// let cache = (PostQueryLayer::new(), CacheLayer::public().ttl(Duration::from_mins(1)));
 /// let app: Router = Router::new().route("/search", post(|query: String| async { query }).route_layer(cache));
 /// ```
 #[derive(Clone)]
