@@ -211,3 +211,27 @@ async fn pages_that_did_without_a_failing_route_are_purged_with_it_and_with_its_
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_begins_after_a_purge_does_not_keep_a_routes_failure_from_before_it() {
+    for (control, purge_the_route) in [("no-store", false), ("no-store", true), ("public", false), ("public", true)] {
+        let (herd, database) = (Herd::new(), Origin::counting());
+        let rows = rows(&herd);
+        let (own, runs) = (rows.clone(), Origin::counting());
+        let inner = boxed(daily(&herd).layer(boxed(service_fn(move |_: Request<Body>| {
+            let (row, runs) = (read(&own, &database, 1), runs.clone());
+            async move {
+                row.await;
+                let run = send(&runs, get("/")).await.text().to_owned();
+                sleep(SECOND).await;
+                let status = if run == "v1" { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
+                Ok::<_, Infallible>((status, [("cache-control", control)], run).into_response())
+            }
+        }))));
+        let app = framing(daily(&herd), &inner);
+        let early = start(&app, [get("/early")]).await;
+        herd.handle().purge(if purge_the_route { Purge::path("/1") } else { rows.purge_of(&1) }).await.unwrap();
+        assert_eq!(send(&app, get("/late")).await.text(), "v2", "{control}, {purge_the_route}");
+        assert_eq!(texts(&replies(early).await), ["v1"]);
+    }
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::fill::{Fill, Stop};
-use super::flights::{FlightResult, Shared};
+use super::flights::{Failed, FlightResult, Shared};
 use super::lookup::Variant;
 use super::{Kind, Nesting, Purpose, Request, Status};
 use crate::backend::{CacheKey, Cacheability, Entry, Lease, Life, Scope, Vary};
@@ -297,15 +297,13 @@ impl<K: Kind> Completion<K> {
     pub(crate) async fn withhold(&mut self, status: Status<K::Failure>, reason: Reason) -> Outcome {
         // A result that was let go for want of memory says nothing against the old copy.
         let supersedes_copy = status.is_definite() && reason != Reason::Shed;
-        if let Fill { leader: Some(leader), origin_nesting, .. } = &mut *self.fill {
-            if matches!(status, Status::Success) {
-                leader.note_success(Some(reason));
-            }
-            leader.finish(|| match status {
-                Status::Denied => FlightResult::Denied,
-                Status::Failed(failure) => FlightResult::Failed(reason, Some(failure), origin_nesting.clone()),
-                Status::Success | Status::Absent | Status::Rejected => FlightResult::Unshared,
-            });
+        if let (Some(leader), Status::Success) = (&mut self.fill.leader, &status) {
+            leader.note_success(Some(reason));
+        }
+        match status {
+            Status::Denied => self.finish_flight(|| FlightResult::Denied),
+            Status::Failed(failure) => self.fail_flight(reason, Some(failure)),
+            Status::Success | Status::Absent | Status::Rejected => self.finish_flight(|| FlightResult::Unshared),
         }
         self.keep_nothing(supersedes_copy, reason).await
     }
@@ -321,8 +319,7 @@ impl<K: Kind> Completion<K> {
     pub(crate) fn fail(mut self, reason: Reason) -> Outcome {
         self.end_run();
         self.give_up_lease(reason);
-        let nesting = self.fill.origin_nesting.clone();
-        self.finish_flight(|| FlightResult::Failed(reason, None, nesting));
+        self.fail_flight(reason, None);
         self.conclude(Some(reason))
     }
 
@@ -350,10 +347,10 @@ impl<K: Kind> Completion<K> {
             }
             // No lease was held in the queue, and another instance may well have room.
             Stop::Refused(refusal) => {
-                self.finish_flight(|| match refusal {
-                    Refusal::Shed => FlightResult::Failed(Reason::Shed, None, Nesting::default()),
-                    Refusal::Abandoned => FlightResult::Abandoned,
-                });
+                match refusal {
+                    Refusal::Shed => self.fail_flight(Reason::Shed, None),
+                    Refusal::Abandoned => self.finish_flight(|| FlightResult::Abandoned),
+                }
                 (Served::Miss, Some(Reason::Shed), K::failed(Reason::Shed, None))
             }
         };
@@ -364,6 +361,11 @@ impl<K: Kind> Completion<K> {
         if let Some(leader) = &mut self.fill.leader {
             leader.finish(result);
         }
+    }
+
+    fn fail_flight(&mut self, reason: Reason, failure: Option<K::Failure>) {
+        let (nesting, since) = (self.fill.origin_nesting.clone(), self.since());
+        self.finish_flight(|| FlightResult::Failed(Failed { reason, failure, nesting, since }));
     }
 
     async fn keep_nothing(&mut self, supersedes_copy: bool, reason: Reason) -> Outcome {

@@ -46,8 +46,8 @@ impl<K: Kind> Clone for Coalescer<K> {
 #[expect(clippy::large_enum_variant, reason = "it is kept in an `Arc`, and nearly always is the large one")]
 pub(super) enum FlightResult<K: Kind> {
     Shared(Shared<K>),
-    /// The waiters fail with the fill. The nesting is that of its origin.
-    Failed(Reason, Option<K::Failure>, Nesting),
+    /// The waiters fail with the fill.
+    Failed(Failed<K>),
     /// The result is its own request's alone, and each waiter has to run its own.
     Unshared,
     /// The leader was turned away for who it is.
@@ -69,6 +69,15 @@ pub(super) struct Shared<K: Kind> {
     /// It reflects every purge up to here.
     pub(super) since: Position,
     pub(super) unstored: Option<Reason>,
+}
+
+pub(super) struct Failed<K: Kind> {
+    pub(super) reason: Reason,
+    pub(super) failure: Option<K::Failure>,
+    /// That of its origin.
+    pub(super) nesting: Nesting,
+    /// It reflects every purge up to here.
+    pub(super) since: Position,
 }
 
 /// What waiters know of the fill that they wait for.

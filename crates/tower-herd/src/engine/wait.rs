@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::fill::Fill;
-use super::flights::{FlightResult, Flights, Joined, Leader, Leading, Shared};
+use super::flights::{Failed, FlightResult, Flights, Joined, Leader, Leading, Shared};
 use super::lookup::Variant;
 use super::{Kind, Nesting, Purpose, Status};
 use crate::limit::Priority;
@@ -101,17 +101,28 @@ impl<K: Kind> Wait<'_, K> {
     fn decide(&mut self, result: &FlightResult<K>) -> Next<K> {
         match result {
             FlightResult::Shared(shared) => self.consider(shared),
-            FlightResult::Failed(Reason::Shed, ..) if self.fill.purpose == Purpose::WarmUp => Next::JoinAgain,
-            FlightResult::Failed(Reason::Timeout, ..) if self.can_try_again() => Next::JoinAgain,
-            FlightResult::Failed(_, Some(failure), _)
-                if K::basis_of(failure).is_some_and(|(scopes, since)| self.came_after_purge(scopes, since)) =>
-            {
-                Next::JoinAfterwards
-            }
-            FlightResult::Failed(reason, failure, origin) => self.fail_with(origin, *reason, failure.clone()),
+            FlightResult::Failed(failed) => self.consider_failure(failed),
             FlightResult::Denied if !std::mem::replace(&mut self.has_seen_denial, true) => Next::JoinAgain,
             FlightResult::Denied | FlightResult::Unshared => Next::RunAlone,
             FlightResult::Abandoned => Next::JoinAgain,
+        }
+    }
+
+    fn consider_failure(&self, failed: &Failed<K>) -> Next<K> {
+        let Failed { reason, failure, nesting, since } = failed;
+        let is_outdated = match failure.as_ref().and_then(K::basis_of) {
+            Some((scopes, since)) => self.came_after_purge(scopes, since),
+            None => {
+                self.may_store_failure()
+                    && (self.came_after_purge(self.fill.request.scopes(), *since)
+                        || self.read_before_purge(nesting, *since))
+            }
+        };
+        match reason {
+            Reason::Shed if self.fill.purpose == Purpose::WarmUp => Next::JoinAgain,
+            Reason::Timeout if self.can_try_again() => Next::JoinAgain,
+            _ if is_outdated => Next::JoinAfterwards,
+            _ => self.fail_with(nesting, *reason, failure.clone()),
         }
     }
 
@@ -119,11 +130,9 @@ impl<K: Kind> Wait<'_, K> {
         let (request, entry) = (&self.fill.request, &shared.entry);
         let failure = if let Status::Failed(failure) = &shared.status { Some(failure) } else { None };
         // A stream may have read values since its head was shared.
-        let read = shared.stream.as_ref().and_then(|_| shared.nesting.dependencies());
-        let read: Scopes = read.map(|dependencies| dependencies.lock().scopes().collect()).unwrap_or_default();
         let is_outdated = self.came_after_purge(entry.scopes(), shared.since)
-            || (!read.is_empty() && self.came_after_purge(&Scope::sorted(read), shared.since));
-        if failure.is_none() && is_outdated {
+            || (shared.stream.is_some() && self.read_before_purge(&shared.nesting, shared.since));
+        if is_outdated && (failure.is_none() || self.may_store_failure()) {
             return Next::JoinAfterwards;
         }
         let wider = request.kind.wider_vary(entry, &shared.vary).filter(|_| failure.is_none());
@@ -161,6 +170,17 @@ impl<K: Kind> Wait<'_, K> {
     fn came_after_purge(&self, scopes: &[Scope], since: Position) -> bool {
         let request = &self.fill.request;
         request.purges.purged_between(scopes, since, request.position_on_arrival)
+    }
+
+    /// [`came_after_purge`](Self::came_after_purge), of what a fill's `origin` has read.
+    fn read_before_purge(&self, origin: &Nesting, since: Position) -> bool {
+        let read: Scopes = origin.dependencies().map(|read| read.lock().scopes().collect()).unwrap_or_default();
+        !read.is_empty() && self.came_after_purge(&Scope::sorted(read), since)
+    }
+
+    /// Whether the caller is a fill, whose result would keep a failure for longer than this one request.
+    fn may_store_failure(&self) -> bool {
+        self.fill.nesting.dependencies().is_some()
     }
 
     /// Whether another fill is this request's best chance, after one that timed out. With less than
