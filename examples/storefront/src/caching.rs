@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::{HeaderValue, header};
-use axum::middleware::{map_response, map_response_with_state};
+use axum::middleware::{map_request, map_response, map_response_with_state};
 use axum::response::Response;
 use tower_herd::{FillConcurrencyLayer, Herd, Outcome, PurgeError, Ttl, Values};
 
@@ -89,7 +89,8 @@ impl Shop {
             .key_with(|request| request.extensions.get::<Language>().map(|language| language.code()));
         // A write through the layer purges the page that it redirects to. Signing in and out change no
         // shared page and lead to the front page, so they go around it.
-        pages.layer(cache).merge(session_forms).layer(map_response_with_state(self.clone(), tell_the_browser))
+        let site = pages.layer(cache).layer(map_request(forget_address)).merge(session_forms);
+        site.layer(map_response_with_state(self.clone(), tell_the_browser))
     }
 
     /// Caches files that are the same for everyone, signed in or not.
@@ -107,6 +108,12 @@ pub fn shared(routes: Router<Shop>) -> Router<Shop> {
         }
         response
     }))
+}
+
+/// No handler reads the visitor's address, and with it in the key each campaign link would have its own fragments.
+async fn forget_address(mut request: Request) -> Request {
+    request.headers_mut().remove("hx-current-url");
+    request
 }
 
 /// Runs outside the cache, so nothing that it adds is stored.

@@ -48,6 +48,7 @@ async fn anonymous_visitors_share_a_page_in_each_language([a, b, c]: &[Chromium;
         c.follow("#language").await;
         assert_front_page(c, "hit", language).await;
     }
+    c.open("/?gclid=1").await;
     // One letter is one request, however slowly it is typed. Only the mug has a g.
     for (browser, served) in [(a, "miss"), (c, "hit")] {
         assert_eq!([search(browser, "g").await, browser.text("#cache").await], ["€12.50", served]);
