@@ -235,3 +235,27 @@ async fn a_page_that_begins_after_a_purge_does_not_keep_a_routes_failure_from_be
         assert_eq!(texts(&replies(early).await), ["v1"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn pages_that_show_an_error_which_came_of_a_stale_value_do_not_undo_its_soft_purge() {
+    let (herd, database) = (Herd::new(), Origin::counting());
+    let (rows, offers) = (rows(&herd), herd.values::<u32, String>("offer").ttl(HOUR));
+    read(&rows, &database, 1).await;
+    herd.handle().purge(rows.purge_of(&1).soft()).await.unwrap();
+    let app = boxed(daily(&herd).layer(boxed(service_fn(move |_: Request<Body>| {
+        let (offers, row) = (offers.clone(), read(&rows, &database, 1));
+        let offer = async move || {
+            let row = row.await;
+            // The second page waits for the first's run.
+            sleep(SECOND).await;
+            if row == "v1" { Err(std::io::Error::other("no offer")) } else { Ok(row) }
+        };
+        async move {
+            let text = offers.get_or_fill(1, offer).await.map_or_else(|error| error.to_string(), |row| row.to_string());
+            Ok::<_, Infallible>(text.into_response())
+        }
+    }))));
+    assert_eq!(texts(&replies(start(&app, ["/led", "/waited"].map(get)).await).await), ["no offer"; 2]);
+    sleep(10 * MINUTE).await;
+    assert_eq!(in_turn(&app, ["/led", "/waited"].map(get)).await, ["v2"; 2]);
+}

@@ -139,6 +139,10 @@ impl<K: Kind> Completion<K> {
         Ok(Metadata { key, scopes, life, status, vary, since, serves_waiters, has_read_values: false })
     }
 
+    pub(crate) fn origin_nesting(&self) -> &Nesting {
+        &self.fill.origin_nesting
+    }
+
     /// The scopes of a result that gets no [`Metadata`]: the request's, `tags`, and those of the values that it has read.
     pub(crate) fn scopes_with(&self, mut tags: Scopes) -> Arc<[Scope]> {
         tags.extend_from_slice_copy(self.request().scopes());

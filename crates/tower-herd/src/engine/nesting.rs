@@ -165,7 +165,7 @@ impl Nesting {
     }
 
     /// [`note`](Self::note), for all that the fill of `other` has read and will read.
-    pub(super) fn note_fill(&self, other: &Self) {
+    pub(crate) fn note_fill(&self, other: &Self) {
         let Some((reader, fill)) = self.fill.as_ref().zip(other.fill.as_ref()) else { return };
         fill.readers.lock().push(Arc::downgrade(reader));
         let read = fill.dependencies.lock().clone();

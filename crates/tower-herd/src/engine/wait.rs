@@ -162,7 +162,9 @@ impl<K: Kind> Wait<'_, K> {
 
     /// Fails as another fill has. What its `origin` read may be the cause, so the caller's page is purged with that.
     fn fail_with(&self, origin: &Nesting, reason: Reason, failure: Option<K::Failure>) -> Next<K> {
-        self.fill.nesting.note_fill(origin);
+        if !K::RESPONSE_HAS_INPUTS {
+            self.fill.nesting.note_fill(origin);
+        }
         fail(reason, failure)
     }
 

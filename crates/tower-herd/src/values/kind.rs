@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use super::ValueError;
 use crate::BoxError;
 use crate::backend::{CacheKey, Cacheability, Entry, Life, Lifetime, Object, Scope, Vary};
-use crate::engine::{Completion, Kind, Metadata, Origin, Request, Status};
+use crate::engine::{Completion, Kind, Metadata, Nesting, Origin, Request, Status};
 use crate::observe::{Outcome, Reason};
 use crate::purge::{MAX_TAGS, Position, Scopes};
 
@@ -39,21 +39,20 @@ pub(crate) struct Failure {
     /// A function's own error, such as "no such row", comes from data as a value does. These are the
     /// scopes of that data, and the last purge that it reflects.
     basis: Option<(Arc<[Scope]>, Position)>,
+    /// That of the function. What shows its error must not outlive the values that it read.
+    pub(super) nesting: Nesting,
 }
 
 impl Failure {
     pub(super) fn of_function(error: BoxError, fill: &Completion<Value>) -> Self {
-        Self { error: ValueError::Function(error.into()), basis: Some((fill.scopes_with(Scopes::new()), fill.since())) }
-    }
-
-    pub(super) fn scopes(&self) -> &[Scope] {
-        self.basis.as_ref().map_or(&[], |(scopes, _)| scopes)
+        let basis = Some((fill.scopes_with(Scopes::new()), fill.since()));
+        Self { error: ValueError::Function(error.into()), basis, nesting: fill.origin_nesting().clone() }
     }
 }
 
 impl From<ValueError> for Failure {
     fn from(error: ValueError) -> Self {
-        Self { error, basis: None }
+        Self { error, basis: None, nesting: Nesting::default() }
     }
 }
 

@@ -325,10 +325,10 @@ impl<K: KeyPart + Send + 'static, V: Send + Sync + 'static> Values<K, V> {
             }
         };
         sample.iter().for_each(|sample| sample.count(outcome, cache_key.as_bytes(), Vec::new()));
-        nesting.note(match &found {
-            Ok(found) => Dependency::on_value(log, &found.scopes, Some(&found.life)),
-            Err(failure) => Dependency::on_value(log, failure.scopes(), None),
-        });
+        match &found {
+            Ok(found) => nesting.note(Dependency::on_value(log, &found.scopes, Some(&found.life))),
+            Err(failure) => nesting.note_fill(&failure.nesting),
+        }
         let other_type =
             |_| ValueError::Function(BoxError::from(format!("two types of value are named {name:?}")).into());
         (outcome, found.map_err(|failure| failure.error).and_then(|found| found.value.downcast().map_err(other_type)))

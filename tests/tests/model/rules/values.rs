@@ -150,6 +150,9 @@ impl Judge<'_> {
             !self.maker(source).is_off && time + self.slack + Duration::from_millis(1) < self.fresh_until(source)
         };
         self.sources(lookup).all(is_fresh)
+            && self
+                .failure_of(lookup)
+                .is_none_or(|failed| self.inputs(failed).all(|input| self.is_fresh_at(input, time)))
             && !self.records.purges.iter().any(|purge| purge.made.time <= time && self.is_outdated(lookup, purge))
     }
 
@@ -184,6 +187,11 @@ impl Judge<'_> {
         Some(&self.records.computations[number])
     }
 
+    fn failure_of(&self, lookup: &Lookup) -> Option<&Computation> {
+        let Some(Got::Error(number)) = lookup.got else { return None };
+        self.records.computations.get(number)
+    }
+
     /// The value that it got, the value which that one was made from, and so on.
     pub(super) fn sources(&self, lookup: &Lookup) -> impl Iterator<Item = &Computation> {
         std::iter::successors(self.value_of(lookup), |source| self.value_of(self.inputs(source).next()?))
@@ -191,8 +199,7 @@ impl Judge<'_> {
 
     /// A lookup that failed counts too: what did without the value is made again when it changes, or what its function read does.
     pub(super) fn covers_lookup(&self, target: Target, lookup: &Lookup) -> bool {
-        let failed =
-            if let Some(Got::Error(number)) = lookup.got { self.records.computations.get(number) } else { None };
+        let failed = self.failure_of(lookup);
         lookup.got.is_some()
             && (target.covers_key(lookup.query.key)
                 || failed.is_some_and(|failed| self.inputs(failed).any(|input| self.covers_lookup(target, input)))
