@@ -91,10 +91,19 @@ impl Judge<'_> {
         let here = rivals().filter(|other| other.visit.instance == instance).count();
         ensure!(here == 0, "one flight for a key and variant in a process", "run {number} began beside {here}");
 
-        let is_lease_open = self.fills_of(subject).any(|other| {
-            let is_recent = run.began.time <= other.ended.time + OPEN_FOR + FILL_TIMEOUT + self.overhead();
-            other.answered.min(other.ended) < run.began && is_recent && !self.is_good(other)
+        let recent = || {
+            self.fills_of(subject).filter(|other| {
+                let is_recent = run.began.time <= other.ended.time + OPEN_FOR + FILL_TIMEOUT + self.overhead();
+                other.answered.min(other.ended) < run.began && is_recent
+            })
+        };
+        let purged = recent().filter(|other| {
+            self.may_be_purged(self.records.exchanges[other.exchange].sent, run.began, |target| {
+                self.covers(target, other)
+            })
         });
+        // Two purged fills open it too, so that a key which is written faster than it fills starves nobody.
+        let is_lease_open = recent().any(|other| !self.is_good(other)) || purged.count() >= 2;
         // A request that has waited out its deadline gives the lease up, though it ran no handler.
         let has_one_timed_out = self.records.exchanges.iter().any(|other| {
             other.visit.subject.shares_key_with(subject, self.setup.audience)
