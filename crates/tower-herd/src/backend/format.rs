@@ -152,6 +152,7 @@ impl<'a> Reader<'a> {
             stale_for: self.span()?,
             stale_if_error: self.span()?,
             slide: self.span()?,
+            // The span is there whatever the flag says, so it must always be read.
             own_ttl: (flags & HAS_OWN_TTL != 0).then_some(self.span()?),
             received: SystemTime::UNIX_EPOCH.checked_add(self.span()?)?,
         })

@@ -76,11 +76,6 @@ impl<K: Kind> Completion<K> {
         self.fill.purpose.priority() == Priority::Background
     }
 
-    /// Its result reflects every purge up to here.
-    pub(crate) fn since(&self) -> Position {
-        self.fill.fence.since
-    }
-
     pub(crate) fn max_size(&self) -> usize {
         self.fill.max_size
     }
@@ -368,7 +363,7 @@ impl<K: Kind> Completion<K> {
     }
 
     fn fail_flight(&mut self, reason: Reason, failure: Option<K::Failure>) {
-        let (nesting, since) = (self.fill.origin_nesting.clone(), self.since());
+        let (nesting, since) = (self.fill.origin_nesting.clone(), self.fill.fence.since);
         self.finish_flight(|| FlightResult::Failed(Failed { reason, failure, nesting, since }));
     }
 

@@ -91,7 +91,7 @@ impl<K: Kind> Fill<K> {
 
     pub(super) async fn run<O: Origin<K>>(mut self: Box<Self>, origin: O) -> Answer<K, O::Error> {
         // A page that does without this answer, or gets one that is not kept, is still to be purged with it.
-        if self.nesting.dependencies().is_some() {
+        if self.nesting.has_fill() {
             self.note_scopes(self.request.scopes());
         }
         let config = Arc::clone(&self.request.config);

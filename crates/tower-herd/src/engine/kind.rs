@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Completion, Request};
 use crate::backend::{CacheKey, Entry, Vary};
 use crate::observe::{Outcome, Reason};
-use crate::purge::{Position, Scope, Scopes};
+use crate::purge::Scopes;
 
 /// A kind of thing that is cached. A value of the type is what one request for such a thing carries.
 pub(crate) trait Kind: Send + Sync + Sized + 'static {
@@ -20,6 +20,9 @@ pub(crate) trait Kind: Send + Sync + Sized + 'static {
 
     /// Whether a response tells its caller what it was made from. Otherwise the fill does, as it reads.
     const RESPONSE_HAS_INPUTS: bool;
+
+    /// Whether the origin's own failure, such as "no such row", comes from data, so that a purge outdates it.
+    const FAILURE_TELLS_OF_DATA: bool;
 
     /// The key of the variant of `key` that this request chooses. `None` if it cannot have one.
     fn variant(&self, key: &CacheKey, vary: &Vary) -> Option<CacheKey>;
@@ -42,11 +45,6 @@ pub(crate) trait Kind: Send + Sync + Sized + 'static {
     fn failed(reason: Reason, failure: Option<Self::Failure>) -> Self::Response;
 
     fn status(response: &Self::Response) -> Status<Self::Failure>;
-
-    /// For a failure that tells of data: the scopes of that data, and the last purge that it reflects.
-    fn basis_of(_failure: &Self::Failure) -> Option<(&[Scope], Position)> {
-        None
-    }
 }
 
 /// What a response says about the thing that was asked for.

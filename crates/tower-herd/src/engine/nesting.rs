@@ -99,7 +99,12 @@ impl Nesting {
     /// Whether the running code is inside a fill.
     #[inline]
     pub(crate) fn is_in_fill() -> bool {
-        NESTING.try_with(|nesting| nesting.fill.is_some()) == Ok(true)
+        NESTING.try_with(Self::has_fill) == Ok(true)
+    }
+
+    #[inline]
+    pub(super) fn has_fill(&self) -> bool {
+        self.fill.is_some()
     }
 
     /// The nesting of the code that fills `key`, under the purges of `log`.

@@ -110,14 +110,9 @@ impl<K: Kind> Wait<'_, K> {
 
     fn consider_failure(&self, failed: &Failed<K>) -> Next<K> {
         let Failed { reason, failure, nesting, since } = failed;
-        let is_outdated = match failure.as_ref().and_then(K::basis_of) {
-            Some((scopes, since)) => self.came_after_purge(scopes, since),
-            None => {
-                self.may_store_failure()
-                    && (self.came_after_purge(self.fill.request.scopes(), *since)
-                        || self.read_before_purge(nesting, *since))
-            }
-        };
+        let must_be_current = (K::FAILURE_TELLS_OF_DATA && failure.is_some()) || self.may_store_failure();
+        let is_outdated = must_be_current
+            && (self.came_after_purge(self.fill.request.scopes(), *since) || self.read_before_purge(nesting, *since));
         match reason {
             Reason::Shed if self.fill.purpose == Purpose::WarmUp => Next::JoinAgain,
             Reason::Timeout if self.can_try_again() => Next::JoinAgain,
@@ -182,7 +177,7 @@ impl<K: Kind> Wait<'_, K> {
 
     /// Whether the caller is a fill, whose result would keep a failure for longer than this one request.
     fn may_store_failure(&self) -> bool {
-        self.fill.nesting.dependencies().is_some()
+        self.fill.nesting.has_fill()
     }
 
     /// Whether another fill is this request's best chance, after one that timed out. With less than

@@ -170,6 +170,7 @@ impl Kind for Page {
     type Failure = StatusCode;
 
     const RESPONSE_HAS_INPUTS: bool = false;
+    const FAILURE_TELLS_OF_DATA: bool = false;
 
     fn variant(&self, key: &CacheKey, vary: &Vary) -> Option<CacheKey> {
         let mut variant = KeyBuf::from(key);

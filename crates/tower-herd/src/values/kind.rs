@@ -13,7 +13,7 @@ use crate::BoxError;
 use crate::backend::{CacheKey, Cacheability, Entry, Life, Lifetime, Object, Scope, Vary};
 use crate::engine::{Completion, Kind, Metadata, Nesting, Origin, Request, Status};
 use crate::observe::{Outcome, Reason};
-use crate::purge::{MAX_TAGS, Position, Scopes};
+use crate::purge::{MAX_TAGS, Scopes};
 
 /// A request for a value. Its key says all that there is to it.
 pub(crate) struct Value;
@@ -36,23 +36,19 @@ pub(crate) struct Found {
 #[derive(Clone)]
 pub(crate) struct Failure {
     pub(super) error: ValueError,
-    /// A function's own error, such as "no such row", comes from data as a value does. These are the
-    /// scopes of that data, and the last purge that it reflects.
-    basis: Option<(Arc<[Scope]>, Position)>,
     /// That of the function. What shows its error must not outlive the values that it read.
     pub(super) nesting: Nesting,
 }
 
 impl Failure {
     pub(super) fn of_function(error: BoxError, fill: &Completion<Value>) -> Self {
-        let basis = Some((fill.scopes_with(Scopes::new()), fill.since()));
-        Self { error: ValueError::Function(error.into()), basis, nesting: fill.origin_nesting().clone() }
+        Self { error: ValueError::Function(error.into()), nesting: fill.origin_nesting().clone() }
     }
 }
 
 impl From<ValueError> for Failure {
     fn from(error: ValueError) -> Self {
-        Self { error, basis: None, nesting: Nesting::default() }
+        Self { error, nesting: Nesting::default() }
     }
 }
 
@@ -76,6 +72,7 @@ impl Kind for Value {
     type Failure = Failure;
 
     const RESPONSE_HAS_INPUTS: bool = true;
+    const FAILURE_TELLS_OF_DATA: bool = true;
 
     fn variant(&self, _: &CacheKey, _: &Vary) -> Option<CacheKey> {
         None
@@ -100,10 +97,6 @@ impl Kind for Value {
             _ => ValueError::Panicked,
         };
         Err(failure.unwrap_or_else(|| error.into()))
-    }
-
-    fn basis_of(failure: &Failure) -> Option<(&[Scope], Position)> {
-        failure.basis.as_ref().map(|(scopes, since)| (&**scopes, *since))
     }
 
     fn status(response: &Self::Response) -> Status<Failure> {
